@@ -1,0 +1,26 @@
+"""Turns named data sets and users' files into ordered splits and `tf.data` pipelines.
+
+Importing this package does not import TensorFlow.
+"""
+
+from data.affine import AffineTransforms, affine_digits, warp
+from data.affnist import find_affnist
+from data.errors import DataError
+from data.loading import load
+from data.pipeline import training_batches
+from data.preprocessing import Preprocessing
+from data.source import Source
+from data.split import Split
+
+__all__ = [
+    "AffineTransforms",
+    "DataError",
+    "Preprocessing",
+    "Source",
+    "Split",
+    "affine_digits",
+    "find_affnist",
+    "load",
+    "training_batches",
+    "warp",
+]

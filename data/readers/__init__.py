@@ -1,0 +1,1 @@
+"""One module for each file format. Each has `read(path) -> Contents`."""
