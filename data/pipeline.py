@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from data import limits
+from data import limits, shutdown
 from data.errors import DataError, check_seed
 from data.preprocessing import AUGMENT_NOISE, Preprocessing
 from data.split import DRAW_NOISE, Examples, Split
@@ -49,9 +49,13 @@ def training_batches(
 
     import tensorflow as tf
 
+    def arrays_at(step: np.ndarray) -> list[np.ndarray]:
+        with shutdown.producing():
+            return list(batches.at(int(step)).values())
+
     def batch_at(step: tf.Tensor) -> dict[str, Any]:
         tensors = tf.numpy_function(
-            lambda step: list(batches.at(int(step)).values()),
+            arrays_at,
             [step],
             [tf.as_dtype(array.dtype) for array in first.values()],
             stateful=False,
