@@ -1,0 +1,31 @@
+"""Sparse unsupervised capsules (Rawlinson, Ahmed and Kowadlo, 2018) for Keras.
+
+The names in `__all__` are the public interface. Importing the package registers its layers
+and models with Keras, so that `keras.models.load_model` can open them.
+"""
+
+from capsules.callbacks import Boosting
+from capsules.convnet import ConvNet
+from capsules.decoder import Decoder
+from capsules.estimator import CapsuleTransformer
+from capsules.latent import LatentCaps
+from capsules.losses import margin_loss, reconstruction_loss
+from capsules.model import SparseCaps
+from capsules.ops import length, squash
+from capsules.primary import PrimaryCaps
+from capsules.sparsity import SparseMask
+
+__all__ = [
+    "Boosting",
+    "CapsuleTransformer",
+    "ConvNet",
+    "Decoder",
+    "LatentCaps",
+    "PrimaryCaps",
+    "SparseCaps",
+    "SparseMask",
+    "length",
+    "margin_loss",
+    "reconstruction_loss",
+    "squash",
+]

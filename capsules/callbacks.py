@@ -1,0 +1,45 @@
+"""The callback that applies lifetime sparsity."""
+
+from collections.abc import Iterator
+
+import keras
+
+from capsules import checks
+from capsules.sparsity import SparseMask
+
+
+def sparse_masks(model: keras.Layer) -> Iterator[SparseMask]:
+    """Every `SparseMask` in a model, however deeply it is nested."""
+    # Keras has no public walk that also enters layers which are not models.
+    return (layer for layer in model._flatten_layers() if isinstance(layer, SparseMask))
+
+
+class Boosting(keras.callbacks.Callback):
+    """Updates the boosts of every `SparseMask` in the model after every 50th training batch.
+
+    Batches are counted by the layers' saved counters, so the rhythm holds across epochs,
+    calls of `fit`, and saving and loading.
+
+    Args:
+        every: The number of batches between updates.
+    """
+
+    def __init__(self, every: int = 50) -> None:
+        super().__init__()
+        self.every = checks.count("every", every)
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        if not any(sparse_masks(self.model)):
+            raise ValueError("Boosting needs a model that holds a SparseMask layer.")
+        stride = getattr(self.model, "steps_per_execution", 1)
+        if self.every % stride:
+            raise ValueError(
+                f"steps_per_execution={stride} must divide the {self.every} batches between "
+                "boosts, since callbacks run only between executions."
+            )
+
+    def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        for layer in sparse_masks(self.model):
+            steps, last = int(layer.steps.numpy()), int(layer.last_boost_step.numpy())
+            if steps // self.every > last // self.every:
+                layer.update_boost()

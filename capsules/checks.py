@@ -1,0 +1,70 @@
+"""Argument checks whose messages name the setting, the rule and the value."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+PADDINGS = ("valid", "same")
+IMPLEMENTATIONS = ("auto", "plain", "tuned")
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    """Returns the choice in lower case, since upstream writes its paddings in capitals."""
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
+    return value.lower()
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    if not (isinstance(value, numbers.Real) and low <= float(value) <= high and value != math.inf):
+        rule = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name} must be a number {rule}; got {value!r}.")
+    return float(value)
+
+
+def pair(name: str, value: Any) -> tuple[int, int]:
+    """Reads one size for both axes, or (rows, columns)."""
+    values = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(values) != 2:
+        raise ValueError(f"{name} must be one whole number or two; got {value!r}.")
+    return count(name, values[0]), count(name, values[1])
+
+
+def band(low: Any, high: Any) -> tuple[float, float]:
+    """Checks the win frequencies that boosting aims to stay between."""
+    low, high = number("target_min_freq", low, 0, 1), number("target_max_freq", high, 0, 1)
+    if low > high:
+        raise ValueError(f"target_min_freq ({low:g}) must not exceed target_max_freq ({high:g}).")
+    return low, high
+
+
+def as_images(images: Any) -> np.ndarray:
+    """Returns float32 [N, H, W, C] in [0, 1]. Whole numbers are read as 0 to 255."""
+    array = np.asarray(images)
+    if array.ndim not in (3, 4) or array.dtype.kind not in "buif":
+        raise ValueError(
+            "Images must be numbers shaped [N, height, width] or [N, height, width, channels]; "
+            f"got {array.dtype} {array.shape}."
+        )
+    scale = 255 if array.dtype.kind in "ui" else 1
+    array = array.astype(np.float32, copy=False)
+    if scale != 1:
+        array = array / scale
+    if not np.isfinite(array).all():
+        raise ValueError("The images hold NaN or infinity.")
+    # Resampling and added noise overshoot a little. Another scale overshoots a lot.
+    if array.size and (array.min() < -1 or array.max() > 2):
+        raise ValueError(
+            f"The pixels run from {scale * array.min():g} to {scale * array.max():g}. "
+            "Give floats from 0 to 1 (divide by 255), or whole numbers from 0 to 255."
+        )
+    return array[..., None] if array.ndim == 3 else array

@@ -1,0 +1,67 @@
+"""The decoder: from masked capsules back to pixels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from capsules import checks, initializers
+from capsules.ops import widen
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+class Decoder(keras.layers.Layer):
+    """Fully connected ReLU layers, then a sigmoid for each pixel.
+
+    Args:
+        image_shape: (height, width, channels) of the output.
+        hidden_units: The width of each hidden layer.
+
+    Input shape:
+        [B, L, D].
+
+    Output shape:
+        [B, height, width, channels], in [0, 1].
+    """
+
+    def __init__(
+        self, image_shape: Sequence[int], hidden_units: Sequence[int] = (512, 1024), **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.image_shape = tuple(checks.count("image_shape", size) for size in image_shape)
+        self.hidden_units = tuple(checks.count("hidden_units", size) for size in hidden_units)
+        widths = [*self.hidden_units, math.prod(self.image_shape)]
+        self.dense_layers = [
+            keras.layers.Dense(
+                width,
+                activation="relu" if number < len(widths) else None,
+                kernel_initializer=initializers.kernel(),
+                bias_initializer=initializers.bias(),
+                dtype=self.dtype_policy,
+                name=f"dense_{number}",
+            )
+            for number, width in enumerate(widths, 1)
+        ]
+
+    def build(self, input_shape: tuple) -> None:
+        width = math.prod(input_shape[1:])
+        for layer in self.dense_layers:
+            layer.build((None, width))
+            width = layer.units
+
+    def call(self, capsules: tf.Tensor) -> tf.Tensor:
+        x = tf.reshape(capsules, [-1, math.prod(capsules.shape[1:])])
+        for layer in self.dense_layers:
+            x = layer(x)
+        return tf.reshape(tf.sigmoid(widen(x)), [-1, *self.image_shape])
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return (input_shape[0], *self.image_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "image_shape": self.image_shape,
+            "hidden_units": self.hidden_units,
+        }

@@ -1,0 +1,178 @@
+"""A strided convolution as matrix products in the frequency domain.
+
+Splitting image and kernel into their stride × stride phases leaves a stride-1 correlation
+on a smaller grid, and a cyclic correlation over that grid gives its valid outputs exactly.
+After a real DFT each frequency is one product over channels. docs/speed.md derives it.
+
+Axes: B batch, C input channels, F output channels (filters), Q = stride² phases,
+N real products in one band of frequencies.
+"""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+import tensorflow as tf
+
+# A complex product x·k takes three real ones, Re(a·x)·Re(a·k), one for each selector a.
+# The weights put them together again.
+_SELECTORS = np.array([1, -1j, 1 - 1j])
+_WEIGHTS = np.array([1 - 1j, -1 - 1j, 1j])
+
+_MAX_KERNEL_BYTES = 2**30
+# The transforms wait on memory, so their multiplications cost more than those of the core.
+_TRANSFORM_PENALTY = 3
+# What it costs to launch the extra operations, in multiplications.
+_LAUNCH_COST = 5e7
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """One spatial axis of a valid convolution."""
+
+    size: int
+    kernel: int
+    stride: int
+
+    @property
+    def outputs(self) -> int:
+        return (self.size - self.kernel) // self.stride + 1
+
+    @property
+    def taps(self) -> int:
+        """The length of one phase of the kernel."""
+        return math.ceil(self.kernel / self.stride)
+
+    @property
+    def grid(self) -> int:
+        """The length of one phase of the input, which is the length of the DFT."""
+        return self.outputs + self.taps - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class _Band:
+    """The transforms for one row frequency, whose R parts are (real) or (real, imaginary)."""
+
+    input_rows: np.ndarray  # [R, grid rows]
+    input_columns: np.ndarray  # [N, R·grid columns]
+    kernel_rows: np.ndarray  # [R, row taps]
+    kernel_columns: np.ndarray  # [N, R·column taps]
+    output_columns: np.ndarray  # [R·output columns, N]
+    output_rows: np.ndarray  # [output rows, R]
+
+
+def _wave(frequency: int | np.ndarray, period: int, count: int) -> np.ndarray:
+    """exp(2πi·frequency·n / period) for n below count, along a new last axis."""
+    return np.exp(2j * np.pi * np.multiply.outer(frequency, np.arange(count)) / period)
+
+
+def _band(row_frequency: int, rows: Axis, columns: Axis) -> _Band:
+    # A real signal's spectrum is conjugate-symmetric, so half of the plane is enough. A row
+    # frequency that is its own mirror image holds both halves, and keeps half of its columns.
+    is_real = 2 * row_frequency % rows.grid == 0
+    products = []
+    for frequency in range(columns.grid // 2 + 1 if is_real else columns.grid):
+        if is_real and 2 * frequency % columns.grid == 0:
+            products.append((frequency, 1, 1))
+        else:
+            products += [(frequency, a, 2 * w) for a, w in zip(_SELECTORS, _WEIGHTS, strict=True)]
+    frequencies, selectors, weights = (np.array(column) for column in zip(*products, strict=True))
+
+    def parts(z: np.ndarray) -> list[np.ndarray]:
+        return [z.real] if is_real else [z.real, z.imag]
+
+    def row_wave(count: int) -> np.ndarray:
+        return _wave(row_frequency, rows.grid, count)  # [count]
+
+    def column_wave(scales: np.ndarray, count: int) -> np.ndarray:
+        return scales[:, None] * _wave(frequencies, columns.grid, count)  # [N, count]
+
+    # The kernel takes the conjugate wave of the input's, which makes this a correlation.
+    return _Band(
+        input_rows=np.stack(parts(row_wave(rows.grid).conj())),
+        input_columns=np.hstack(parts(column_wave(selectors.conj(), columns.grid))),
+        kernel_rows=np.stack(parts(row_wave(rows.taps))),
+        kernel_columns=np.hstack(parts(column_wave(selectors, columns.taps).conj())),
+        output_columns=np.hstack(parts(column_wave(weights / columns.grid, columns.outputs))).T,
+        output_rows=np.stack(parts(row_wave(rows.outputs).conj() / rows.grid), axis=1),
+    )
+
+
+@functools.cache
+def _bands(rows: Axis, columns: Axis) -> list[_Band]:
+    return [_band(frequency, rows, columns) for frequency in range(rows.grid // 2 + 1)]
+
+
+def break_even_batch(rows: Axis, columns: Axis, channels: int, filters: int) -> float:
+    """The batch size from which this form beats the direct one on a CPU, or infinity."""
+    points = rows.grid * columns.grid
+    phased_channels = rows.stride * columns.stride * channels
+    core = 1.5 * points * phased_channels * filters
+    if 4 * core > _MAX_KERNEL_BYTES:
+        return math.inf
+    transforms = points * (rows.grid + 3 * columns.grid) * (phased_channels + filters)
+    direct = rows.outputs * columns.outputs * rows.kernel * columns.kernel * channels * filters
+    saved_per_image = direct - core - _TRANSFORM_PENALTY * transforms
+    paid_once = _TRANSFORM_PENALTY * core * 4 * columns.taps + _LAUNCH_COST
+    return paid_once / saved_per_image if saved_per_image > 0 else math.inf
+
+
+def _transform(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
+    """Applies a constant matrix to the leading axes of x, and flattens the others."""
+    return tf.matmul(tf.constant(matrix, x.dtype), tf.reshape(x, [matrix.shape[1], -1]))
+
+
+def _split_rows(matrices: list[np.ndarray], x: tf.Tensor) -> list[tf.Tensor]:
+    """Applies each band's row transform, reading x only once."""
+    return tf.split(_transform(np.vstack(matrices), x), [len(matrix) for matrix in matrices])
+
+
+def _resize(x: tf.Tensor, sizes: list[int | None]) -> tf.Tensor:
+    """Cuts or zero-pads the end of each axis that has a size."""
+    missing = [0 if size is None else size - now for size, now in zip(sizes, x.shape, strict=True)]
+    if min(missing) < 0:
+        x = x[tuple(slice(size) for size in sizes)]
+    if max(missing) > 0:
+        x = tf.pad(x, [[0, max(count, 0)] for count in missing])
+    return x
+
+
+def frequency_conv2d(images: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int]) -> tf.Tensor:
+    """Computes `tf.nn.conv2d(images, kernel, strides, "VALID")`.
+
+    Args:
+        images: [B, height, width, C]. Only B may be unknown.
+        kernel: [kernel height, kernel width, C, F].
+        strides: Along rows and along columns.
+
+    Returns:
+        [B, output rows, output columns, F].
+    """
+    rows, columns = (Axis(images.shape[a + 1], kernel.shape[a], strides[a]) for a in (0, 1))
+    channels, filters = kernel.shape[2:]
+    phased_channels = rows.stride * columns.stride * channels
+    bands = _bands(rows, columns)
+
+    # With the spatial axes first, every transform is a plain product with no transpose.
+    images = _resize(images, [None, rows.grid * rows.stride, columns.grid * columns.stride, None])
+    images = tf.reshape(
+        images, [-1, rows.grid, rows.stride, columns.grid, columns.stride * channels]
+    )
+    images = tf.transpose(images, [1, 3, 0, 2, 4])  # [grid rows, grid columns, B, Q·C]
+    kernel = _resize(kernel, [rows.taps * rows.stride, columns.taps * columns.stride, None, None])
+    kernel = tf.reshape(kernel, [rows.taps, rows.stride, columns.taps, -1])
+    kernel = tf.transpose(kernel, [0, 2, 1, 3])  # [row taps, column taps, Q·C·F]
+
+    image_bands = _split_rows([band.input_rows for band in bands], images)
+    kernel_bands = _split_rows([band.kernel_rows for band in bands], kernel)
+    outputs = []
+    for band, x, k in zip(bands, image_bands, kernel_bands, strict=True):
+        count = len(band.input_columns)
+        x = tf.reshape(_transform(band.input_columns, x), [count, -1, phased_channels])
+        k = tf.reshape(_transform(band.kernel_columns, k), [count, phased_channels, filters])
+        outputs.append(_transform(band.output_columns, tf.matmul(x, k)))  # [R·columns, B·F]
+
+    y = _transform(np.hstack([band.output_rows for band in bands]), tf.concat(outputs, 0))
+    y = tf.reshape(y, [rows.outputs, columns.outputs, -1, filters])
+    return tf.transpose(y, [2, 0, 1, 3])

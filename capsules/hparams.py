@@ -1,0 +1,108 @@
+"""The settings of each model. Names and defaults are upstream's wherever it has them."""
+
+import dataclasses
+from typing import Any
+
+from capsules import checks, masks
+from capsules.losses import CLASS_LOSSES
+
+_CHOICES = {
+    "padding": checks.PADDINGS,
+    "implementation": checks.IMPLEMENTATIONS,
+    "mask_type": masks.MASK_TYPES,
+    "support_grouping": masks.SUPPORT_GROUPINGS,
+    "loss_type": tuple(CLASS_LOSSES),
+}
+_FRACTIONS = ("decay_rate", "ema_decay", "target_min_freq", "target_max_freq")
+
+
+def _checked(name: str, kind: Any, value: Any) -> Any:
+    if kind is str:
+        return checks.one_of(name, value, _CHOICES[name])
+    if kind is int:
+        return checks.count(name, value)
+    if kind is float:
+        return (
+            checks.number(name, value, 0, 1) if name in _FRACTIONS else checks.number(name, value)
+        )
+    if kind is bool:
+        if value not in (True, False):
+            raise ValueError(f"{name} must be true or false; got {value!r}.")
+        return bool(value)
+    sizes = value if isinstance(value, tuple | list) else [value]
+    return tuple(checks.count(name, size) for size in sizes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HParams:
+    """What every model has: Adam's rate is learning_rate · decay_rate^(step / decay_steps)."""
+
+    learning_rate: float = 0.001
+    decay_rate: float = 0.96
+    decay_steps: int = 2000
+    verbose: bool = False  # Asks a trainer for histograms of the weights.
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _checked(field.name, field.type, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+        if self.learning_rate == 0:
+            raise ValueError("learning_rate must be above 0.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CapsuleHParams(HParams):
+    """The settings of `SparseCaps`. The defaults are the paper's sparse model."""
+
+    conv_channels: int = 256
+    conv_kernel_size: int = 9
+    padding: str = "valid"
+
+    num_prime_capsules: int = 32
+    num_prime_atoms: int = 8
+    prime_kernel_size: int = 9
+    prime_stride: int = 2
+
+    num_latent_capsules: int = 16
+    num_latent_atoms: int = 16
+    routing: int = 3
+    leaky: bool = False
+
+    mask_type: str = "weighted-routing"
+    mask_gamma: float = 12.0
+    support_grouping: str = "upstream"
+    boosting: bool = True
+    boost_step: int = 50
+    boost_factor: float = 0.1
+    ema_decay: float = 0.99
+    target_min_freq: float = 0.03
+    target_max_freq: float = 0.12
+
+    remake: bool = True
+    decoder_units: tuple[int, ...] = (512, 1024)
+    unsupervised: bool = True
+    loss_type: str = "margin"
+    balance_factor: float = 0.005
+
+    implementation: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.band(self.target_min_freq, self.target_max_freq)
+        if self.unsupervised and not self.remake:
+            raise ValueError(
+                "remake=false drops the decoder, which leaves an unsupervised model no loss. "
+                "Keep it, or set unsupervised=false."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ConvNetHParams(HParams):
+    """The settings of `ConvNet`. The defaults are upstream's baseline."""
+
+    num_classes: int = 10
+    conv_channels: tuple[int, ...] = (512, 256)
+    conv_kernel_size: int = 5
+    padding: str = "valid"
+    hidden_units: int = 1024
+    loss_type: str = "softmax"

@@ -1,0 +1,202 @@
+"""The capsule autoencoder of the paper, in its sparse, dense and supervised forms."""
+
+import itertools
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from capsules import initializers, masks
+from capsules.base import ImageModel, Tensors
+from capsules.callbacks import Boosting
+from capsules.decoder import Decoder
+from capsules.hparams import CapsuleHParams
+from capsules.latent import LatentCaps
+from capsules.losses import CLASS_LOSSES, reconstruction_loss
+from capsules.ops import length
+from capsules.primary import PrimaryCaps
+from capsules.sparsity import SparseMask
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+class SparseCaps(ImageModel):
+    """Convolution → primary capsules → latent capsules → sparse mask → decoder.
+
+    The defaults are the paper's sparse, unsupervised model. `mask_type="none"` is its dense
+    control. `mask_type="label", unsupervised=False, num_latent_capsules=classes` is the
+    supervised network of Sabour, Frosst and Hinton.
+
+    >>> images = np.zeros((8, 28, 28), "uint8")
+    >>> model = SparseCaps(conv_channels=8, num_prime_capsules=2)
+    >>> history = model.fit(images, verbose=0)
+    >>> model.encode(images).shape
+    (8, 16, 16)
+
+    Args:
+        **settings: Any field of `capsules.hparams.CapsuleHParams`, and Keras's `name`,
+            `dtype` and `trainable`.
+
+    Input shape:
+        [B, height, width, channels], or without the last axis for one channel.
+
+    Output shape:
+        A dictionary of `latent` (v, unmasked) [B, L, D]; `support`, `mask` and `scores` (|v|)
+        [B, L]; and `reconstruction`, like the input. `activations` also gives `coupling`
+        [B, I, L].
+    """
+
+    hparams_class = CapsuleHParams
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        hparams: CapsuleHParams = self.hparams
+        self.conv = keras.layers.Conv2D(
+            hparams.conv_channels,
+            hparams.conv_kernel_size,
+            padding=hparams.padding,
+            activation="relu",
+            kernel_initializer=initializers.kernel(stddev=0.05),
+            bias_initializer=initializers.bias(),
+            dtype=self.dtype_policy,
+            name="conv",
+        )
+        self.primary_caps = PrimaryCaps(
+            hparams.num_prime_capsules,
+            hparams.num_prime_atoms,
+            kernel_size=hparams.prime_kernel_size,
+            strides=hparams.prime_stride,
+            padding=hparams.padding,
+            leaky=hparams.leaky,
+            implementation=hparams.implementation,
+            dtype=self.dtype_policy,
+            name="primary_caps",
+        )
+        self.latent_caps = LatentCaps(
+            hparams.num_latent_capsules,
+            hparams.num_latent_atoms,
+            routing=hparams.routing,
+            leaky=hparams.leaky,
+            return_coupling=True,
+            implementation=hparams.implementation,
+            dtype=self.dtype_policy,
+            name="latent_caps",
+        )
+        self.sparse_mask = SparseMask(
+            hparams.num_prime_capsules,
+            mask_type=hparams.mask_type,
+            support_grouping=hparams.support_grouping,
+            gamma=hparams.mask_gamma,
+            ema_decay=hparams.ema_decay,
+            boost_factor=hparams.boost_factor,
+            target_min_freq=hparams.target_min_freq,
+            target_max_freq=hparams.target_max_freq,
+            return_details=True,
+            dtype=self.dtype_policy,
+            name="sparse_mask",
+        )
+
+    def forward(
+        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+    ) -> Tensors:
+        primary = self.primary_caps(self.conv(images))  # u [B, I, A]
+        latent, coupling = self.latent_caps(primary)  # v [B, L, D] and c [B, I, L]
+        masked, mask, support = self.sparse_mask(
+            [latent, coupling], labels=labels, training=training
+        )
+        outputs = {
+            "latent": latent,
+            "coupling": coupling,
+            "support": support,
+            "mask": mask,
+            "scores": length(latent),
+        }
+        if self.hparams.remake:
+            outputs["reconstruction"] = self.decoder(masked)
+        return outputs
+
+    def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        hparams, losses = self.hparams, {}
+        if hparams.remake:
+            losses["reconstruction"] = self._reconstruction_loss(batch, outputs)
+        if hparams.unsupervised:
+            return losses | {"loss": losses["reconstruction"]}
+        scores = outputs["scores"]
+        targets = masks.multi_hot(batch["labels"], scores.shape[1], scores.dtype)
+        losses["classification"] = CLASS_LOSSES[hparams.loss_type](targets, scores)
+        weighted = hparams.balance_factor * losses.get("reconstruction", 0)
+        return losses | {"loss": losses["classification"] + weighted}
+
+    def _reconstruction_loss(self, batch: Tensors, outputs: Tensors) -> tf.Tensor:
+        if "parts" not in batch or self.hparams.mask_type != "label":
+            return reconstruction_loss(batch["images"], outputs["reconstruction"])
+        # Overlapping objects: each is drawn from the capsule of its own class.
+        latent, errors = outputs["latent"], []
+        parts, labels = (tf.unstack(batch[key], axis=1) for key in ("parts", "labels"))
+        for part, label in zip(parts, labels, strict=True):
+            mask = masks.multi_hot(label, latent.shape[1], latent.dtype)
+            errors.append(reconstruction_loss(part, self.decoder(mask[..., None] * latent)))
+        return tf.add_n(errors)
+
+    def decode(self, capsules: Any) -> np.ndarray:
+        """Draws [N, H, W, C] from capsules [N, L, D]. The decoder expects them masked."""
+        if not self.hparams.remake:
+            raise ValueError("This model has no decoder, since remake is false.")
+        if not self.built:
+            raise ValueError("This model has seen no image yet: fit it first.")
+        capsules = np.asarray(capsules, self.variable_dtype)
+        expected = (self.hparams.num_latent_capsules, self.hparams.num_latent_atoms)
+        if capsules.shape[1:] != expected:
+            raise ValueError(f"Each code must have the shape {expected}; got {capsules.shape[1:]}.")
+        pieces = np.array_split(capsules, len(capsules) // 1024 + 1)
+        return np.concatenate([self.decoder(piece) for piece in pieces])
+
+    @property
+    def num_classes(self) -> int | None:
+        needs_labels = not self.hparams.unsupervised or self.hparams.mask_type == "label"
+        return self.hparams.num_latent_capsules if needs_labels else None
+
+    def training_callbacks(self) -> list[keras.callbacks.Callback]:
+        is_boosted = self.hparams.boosting and self.hparams.mask_type == "weighted-routing"
+        return [Boosting(self.hparams.boost_step)] if is_boosted else []
+
+    def _shapes(self, image_shape: tuple[int, int, int]) -> tuple[tuple, tuple]:
+        """The shapes of the feature map and of the primary capsules."""
+        least = self.hparams.conv_kernel_size + self.hparams.prime_kernel_size - 1
+        if self.hparams.padding == "valid" and min(image_shape[:2]) < least:
+            raise ValueError(
+                f"{image_shape[0]}×{image_shape[1]} images are too small for the kernels, which "
+                f"need {least}×{least}. Pad or enlarge them, or set padding=same."
+            )
+        features = self.conv.compute_output_shape((None, *image_shape))
+        return features, self.primary_caps.compute_output_shape(features)
+
+    def build_layers(self, image_shape: tuple[int, int, int]) -> None:
+        features, primary = self._shapes(image_shape)
+        latent, coupling = self.latent_caps.compute_output_shape(primary)
+        self.conv.build((None, *image_shape))
+        self.primary_caps.build(features)
+        self.latent_caps.build(primary)
+        self.sparse_mask.build([latent, coupling])
+        if self.hparams.remake:
+            self.decoder = Decoder(
+                image_shape, self.hparams.decoder_units, dtype=self.dtype_policy, name="decoder"
+            )
+            self.decoder.build(latent)
+
+    def training_bytes(self, image_shape: tuple[int, int, int], batch_size: int) -> int:
+        hparams = self.hparams
+        features, (_, inputs, atoms) = self._shapes(image_shape)
+        code = hparams.num_latent_capsules * hparams.num_latent_atoms
+        widths = [code, *hparams.decoder_units, math.prod(image_shape)] if hparams.remake else []
+        filters = hparams.num_prime_capsules * atoms
+        weights = (
+            hparams.prime_kernel_size**2 * hparams.conv_channels * filters
+            + inputs * atoms * code
+            + sum(map(math.prod, itertools.pairwise(widths)))
+        )
+        routed = code if hparams.implementation == "plain" else 2 * hparams.num_latent_capsules
+        activations = 8 * math.prod(features[1:]) + 2 * hparams.routing * inputs * routed
+        # A weight has a gradient, two moments, and copies in other layouts and for saving.
+        return 4 * (10 * weights + batch_size * activations)

@@ -1,0 +1,30 @@
+"""Vector maths that stays finite, with a finite gradient, at zero."""
+
+import tensorflow as tf
+
+
+def widen(x: tf.Tensor) -> tf.Tensor:
+    """Casts half precision up to float32, and leaves wider types as they are."""
+    x = tf.convert_to_tensor(x)
+    return x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
+
+
+def length(vectors: tf.Tensor, axis: int = -1, keepdims: bool = False) -> tf.Tensor:
+    """Returns the Euclidean length |v| along `axis`. Its gradient at v = 0 is 0."""
+    squared = tf.reduce_sum(tf.square(widen(vectors)), axis, keepdims=keepdims)
+    is_zero = tf.equal(squared, 0)
+    # The root must never see the zero: masking its result alone leaves a NaN gradient.
+    root = tf.sqrt(tf.where(is_zero, tf.ones_like(squared), squared))
+    return tf.where(is_zero, tf.zeros_like(root), root)
+
+
+def squash(vectors: tf.Tensor, axis: int = -1) -> tf.Tensor:
+    """Returns s·|s| / (1 + |s|²): the same direction, with a length below 1."""
+    vectors = widen(vectors)
+    norm = length(vectors, axis, keepdims=True)
+    return vectors * (norm / (1 + tf.square(norm)))
+
+
+def runs_on_cpu() -> bool:
+    """Whether there is no accelerator for TensorFlow to place operations on."""
+    return not any(tf.config.list_logical_devices(kind) for kind in ("GPU", "TPU"))
