@@ -64,7 +64,7 @@ def warp(images: np.ndarray, transforms: AffineTransforms) -> np.ndarray:
     maps = _pillow_maps(_matrices(parameters[:, :4]), -parameters[:, 4:])
     warped = np.zeros((len(frames), FRAME, FRAME, 1), np.float32)
     for index, (frame, inverse) in enumerate(zip(_bordered(frames), maps, strict=True)):
-        warped[index, :, :, 0] = _sample(frame, inverse, (FRAME, FRAME))
+        warped[index, :, :, 0] = np.asarray(_sample(frame, inverse, (FRAME, FRAME)))
     return warped / 255
 
 
@@ -121,7 +121,7 @@ class AffineDigits(Split):
             down = _place(bottom - top, self._shift_noise[index, 0])
             across = _place(right - left, self._shift_noise[index, 1])
             top, left = top - down, left - across  # The frame's corner, within the window.
-            warped[row, :, :, 0] = window.crop((left, top, left + FRAME, top + FRAME))
+            warped[row, :, :, 0] = np.asarray(window.crop((left, top, left + FRAME, top + FRAME)))
             self._shifts[index] = (-top - corners[row, 0], -left - corners[row, 1])
         return warped / np.float32(255)
 
@@ -161,7 +161,8 @@ def _bordered(frames: np.ndarray) -> np.ndarray:
 def _matrices(linear: np.ndarray) -> np.ndarray:
     """S·H·R as [N, 2, 2], from rows of (degrees, shear, row scale, column scale)."""
     angle, shear = np.radians(linear[:, 0]), linear[:, 1]
-    cos, sin = np.cos(angle), np.sin(angle)
+    # Rounded, or truncation would take a grey level from an exact quarter turn.
+    cos, sin = np.cos(angle).round(12), np.sin(angle).round(12)
     sheared = np.array([[cos + shear * sin, shear * cos - sin], [sin, cos]]).transpose(2, 0, 1)
     return linear[:, 2:4, None] * sheared
 

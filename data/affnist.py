@@ -13,6 +13,7 @@ import numpy as np
 from data import network
 from data.affine import FRAME
 from data.errors import DataError, reason
+from data.mnist import DIGIT_NAMES
 from data.source import Contents, Family, Request
 from data.split import ArraySplit, Split
 from data.spool import Spool
@@ -66,13 +67,18 @@ def read_affnist(request: Request) -> Contents:
             "the hold-out, under different warps. --download fetches the training part.",
         )
     splits = {"all": test} if train is None else {"train": train, "test": test}
-    return Contents(splits, tuple("0123456789"), "affNIST", "digits", Family.DIGITS, notes, folder)
+    return Contents(splits, DIGIT_NAMES, "affNIST", "digits", Family.DIGITS, notes, folder)
+
+
+def matches(path: Path) -> bool:
+    name = path.name.lower()
+    return name.endswith((".mat", ".mat.zip", "_batches.zip"))
 
 
 def read(path: Path) -> Contents:
     """`--dataset=PATH`, for one of affNIST's files or batch folders."""
     splits: dict[str, Split] = {"all": _read_part(path)}
-    return Contents(splits, tuple("0123456789"), f"affNIST {path.name}", "digits", Family.DIGITS)
+    return Contents(splits, DIGIT_NAMES, f"affNIST {path.name}", "digits", Family.DIGITS)
 
 
 def _folder(data_dir: str | os.PathLike[str] | None) -> Path:

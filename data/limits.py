@@ -8,7 +8,7 @@ MAX_CHANNELS = 64
 
 # Unpacked data past this size moves from memory to a temporary file.
 IN_MEMORY_BYTES = 256 << 20
-# Image files are decoded once on loading, to find damage early, up to this size in all.
+# Image files are decoded once on loading, to find damage early, up to this much in pixels.
 CHECKED_BYTES = 1 << 30
 # Fingerprints cover every byte up to this size; past it they rest on sizes and times.
 HASHED_BYTES = 2 << 30

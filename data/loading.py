@@ -1,9 +1,17 @@
 """`load`: from the flags that name a data set to a `Source`."""
 
+import dataclasses
+import difflib
+import os
+import re
+import unicodedata
 from pathlib import Path
 
-from data import holdout, mnist
-from data.source import Request, Source
+from data import holdout, registry
+from data.errors import DataError, check_seed, reason
+from data.readers import tfds
+from data.source import Contents, Request, Source
+from data.split import Split
 
 
 def load(
@@ -14,20 +22,128 @@ def load(
     seed: int = 0,
     download: bool = False,
 ) -> Source:
-    request = Request(Path(data_dir).resolve() if data_dir else None, download)
-    name = dataset or ("mnist" if data_dir else "mnist_sample")
-    contents = {"mnist": mnist.read_mnist, "mnist_sample": mnist.read_sample}[name](request)
-    train, test = contents.splits["train"], contents.splits["test"]
+    """Opens a data set.
+
+    Args:
+        dataset: One of our names, a path, or a name in tensorflow-datasets, tried in that order.
+            None means full MNIST where it can be had, and otherwise the bundled sample.
+        data_dir: Where named sets are kept and downloaded to.
+        validate: Whether to score on a sixth of the training images instead of the test split.
+        seed: Decides the hold-out, where the source has no test split.
+        download: Whether to fetch affNIST if it is missing.
+
+    Raises:
+        DataError: For any bad name, setting or file.
+    """
+    check_seed(seed)
+    request = Request(_absolute(data_dir) if data_dir else None, download)
+    try:
+        if request.data_dir and request.data_dir.is_file():
+            raise DataError(f"--data_dir={data_dir} is a file. Give a file as --dataset.")
+        resolved, contents = (
+            _open(os.fspath(dataset), request) if dataset else _open_default(request)
+        )
+    except OSError as error:
+        raise DataError(
+            f"Cannot read {error.filename or dataset} ({reason(error)}). "
+            "Check the path and its permissions."
+        ) from error
+    if contents.data_dir is None:  # A reader that uses the folder has checked it.
+        _check_exists(request.data_dir)
+    return _assemble(resolved, contents, validate, seed)
+
+
+def _absolute(path: str) -> Path:
+    # Links stay as they are, since a link's own name may be all that tells the format.
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _check_exists(data_dir: Path | None) -> None:
+    if data_dir and not data_dir.exists():
+        raise DataError(f"{data_dir} does not exist. Check --data_dir, or leave it out.")
+
+
+def _open_default(request: Request) -> tuple[str, Contents]:
+    try:
+        return _open("mnist", request)
+    except tfds.Unavailable:
+        _check_exists(request.data_dir)
+    name, sample = _open("mnist_sample", request)
+    where = f"in {request.data_dir}" if request.data_dir else "on this machine"
+    note = (
+        f"Full MNIST is not {where} and could not be downloaded, so this uses the bundled sample "
+        "of 10,000 training and 2,000 test digits. For all, point --data_dir at its IDX files."
+    )
+    return name, dataclasses.replace(sample, notes=(note,))
+
+
+def _open(dataset: str, request: Request) -> tuple[str, Contents]:
+    """The contents, and the `dataset` argument that reopens them from any folder."""
+    if dataset in registry.NAMED:
+        return dataset, registry.NAMED[dataset](request)
+    for path in (_absolute(dataset), *([request.data_dir / dataset] if request.data_dir else [])):
+        # tensorflow-datasets keeps a set in a folder of the set's name.
+        if path.exists() and not (tfds.is_name(dataset) and tfds.holds_prepared(path)):
+            return str(path), registry.read_path(path)
+    suggestions = difflib.get_close_matches(dataset.lower(), registry.NAMED)
+    if tfds.is_name(dataset):
+        try:
+            return dataset, tfds.read(dataset, request)
+        except tfds.UnknownName as error:
+            suggestions = list(dict.fromkeys(suggestions + error.suggestions))
+    cure = (
+        f"Did you mean {' or '.join(suggestions[:2])}?"
+        if suggestions
+        else f"Give a path, a name from tensorflow-datasets, or one of {', '.join(registry.NAMED)}."
+    )
+    raise DataError(f"--dataset={dataset} is neither a file, a folder nor a known data set. {cure}")
+
+
+def _assemble(dataset: str, contents: Contents, validate: bool, seed: int) -> Source:
+    splits, notes, unit = contents.splits, list(contents.notes), contents.unit
+    train, test = splits.get("train", splits.get("all")), splits.get("test")
+    assert train is not None
+    scored = "test"
+    if test is None or (test.labels is None and train.labels is not None):
+        lack = "There is no test split" if test is None else "The test split has no labels"
+        total = len(train)
+        train, test = holdout.hold_out_test(train, seed)
+        how = "at random" if train.labels is None else "at random within each class"
+        scored = "held-out"
+        notes.append(
+            f"{lack}, so {len(test):,} of the {total:,} {unit} are held out, {how} (seed {seed})."
+            if total > 1
+            else "There is only one image, so it serves for both training and testing."
+        )
     if validate:
+        if len(train) < 2:
+            raise DataError("--validate needs two training images or more. Leave it out.")
         train, test = holdout.hold_out_validation(train)
+        scored = "validation"
+        notes.append(f"Scores are on {len(test):,} training {unit} held out for validation.")
+    if derive := contents.derive:
+        train, test = derive(train, "train"), derive(test, "test")
+        splits = {role: derive(split, role) for role, split in splits.items()}
     return Source(
-        name,
-        name,
-        str(contents.data_dir) if contents.data_dir else None,
-        f"{contents.title} ({len(train):,} training and {len(test):,} test digits)",
-        train,
-        test,
-        contents.splits,
-        contents.class_names,
+        name=_short_name(dataset),
+        dataset=dataset,
+        data_dir=str(contents.data_dir) if contents.data_dir else None,
+        description=_describe(contents.title or Path(dataset).name, train, test, scored, unit),
+        train=train,
+        test=test,
+        splits=splits,
+        class_names=contents.class_names,
+        notes=tuple(notes),
         family=contents.family,
     )
+
+
+def _describe(title: str, train: Split, test: Split, scored: str, unit: str) -> str:
+    return f"{title} ({len(train):,} training and {len(test):,} {scored} {unit})"
+
+
+def _short_name(dataset: str) -> str:
+    if os.path.isabs(dataset):
+        dataset = Path(dataset).name.partition(".")[0]
+    plain = unicodedata.normalize("NFKD", dataset).encode("ascii", "ignore").decode()
+    return re.sub(r"[^\w-]+", "_", plain)[:40].strip("_-") or "images"

@@ -20,7 +20,9 @@ def resize(images: np.ndarray, size: Size) -> np.ndarray:
     resized = np.empty((len(images), *size, images.shape[3]), np.float32)
     for index, channel in np.ndindex(len(images), images.shape[3]):
         plane = Image.fromarray(images[index, :, :, channel])
-        resized[index, :, :, channel] = plane.resize(size[::-1], Image.Resampling.BILINEAR)
+        resized[index, :, :, channel] = np.asarray(
+            plane.resize(size[::-1], Image.Resampling.BILINEAR)
+        )
     return np.clip(resized, 0, 1, out=resized)
 
 
@@ -37,7 +39,7 @@ def pad_to(images: np.ndarray, size: Size) -> np.ndarray:
 
 def crop(images: np.ndarray, corners: np.ndarray, size: Size) -> np.ndarray:
     """Cuts a window from each image, at its own (top, left) in `corners`, [n, 2]."""
-    windows = sliding_window_view(images, (*size, images.shape[3]), axis=(1, 2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(images, (*size, images.shape[3]), axis=(1, 2, 3))
     return windows[np.arange(len(images)), corners[:, 0], corners[:, 1], 0]
 
 

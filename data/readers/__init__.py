@@ -1,1 +1,1 @@
-"""One module for each file format. Each has `read(path) -> Contents`."""
+"""One module for each format. Those for users' files have `matches(path)` and `read(path)`."""

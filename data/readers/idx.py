@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -9,10 +10,56 @@ from pathlib import Path
 import numpy as np
 
 from data.errors import DataError, reason
+from data.readers import arrays, files
+from data.source import Contents
 from data.spool import Spool
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+# Matches "train-images-idx3-ubyte.gz", and "train-images.idx3-ubyte" as some unpackers write it.
+_ENDING = re.compile(r"([-._]idx\d?([-._](u?byte|short|int|float|double))?|-ubyte)(\.gz)?$")
+
+
+def matches(path: Path) -> bool:
+    return _ENDING.search(path.name.lower()) is not None
+
+
+def read(path: Path) -> Contents:
+    """Reads one file of images, or a folder of them, with the label files beside them."""
+    if not path.is_dir():
+        if "labels" in path.name.lower():
+            raise DataError(f"{path} holds labels. Give --dataset the images, or their folder.")
+        return arrays.to_contents({"all": _read_pair(path)})
+    found = _by_stem(path)
+    images = [stem for stem in found if "labels" not in stem]
+    if not images:
+        raise DataError(f"{path} has IDX labels but no images. Put the image files beside them.")
+    roles = files.assign_roles(path, images)
+    parts = {role: _read_pair(found[stem]) for role, stem in roles.items()}
+    return arrays.to_contents(parts, files.unused_note(images, roles.values()))
+
+
+def find(folder: Path, stem: str) -> Path | None:
+    """The IDX file with a stem such as "train-images", however its ending is spelled."""
+    return _by_stem(folder).get(stem) if folder.is_dir() else None
+
+
+def _stem(path: Path) -> str:
+    return _ENDING.sub("", path.name.lower())
+
+
+def _by_stem(folder: Path) -> dict[str, Path]:
+    # In reverse, so that an unpacked file wins over its gzipped twin.
+    entries = reversed(files.visible(folder))
+    return {_stem(entry): entry for entry in entries if matches(entry) and entry.is_file()}
+
+
+def _read_pair(images: Path) -> arrays.Arrays:
+    stem = _stem(images)
+    labels = find(images.parent, stem.replace("images", "labels")) if "images" in stem else None
+    return arrays.Arrays(
+        read_array(images), read_array(labels) if labels else None, images, str(images), str(labels)
+    )
 
 
 def read_array(path: Path) -> np.ndarray:

@@ -1,0 +1,120 @@
+import gzip
+import re
+
+import numpy as np
+import pytest
+
+import data
+from tests import sample_files as files
+
+IMAGES, LABELS = files.digits(6, classes=3)
+PIXELS = IMAGES.reshape(6, -1).tolist()
+HEADS = [f"pixel{index}" for index in range(784)]
+ROWS = [[label, *row] for label, row in zip(LABELS, PIXELS, strict=True)]
+LABEL_LAST = [[*row[1:], row[0]] for row in ROWS]
+
+
+def text(rows, delimiter=","):
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)
+
+
+CLEAN = text([["label", *HEADS], *ROWS])
+BY_NAME = np.argsort(["label", *HEADS])
+FORMS = {
+    "clean": CLEAN,
+    "no header": text(ROWS),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": text(ROWS, "  "),
+    "padded cells": CLEAN.replace(",", " , "),
+    "quoted": re.sub(r"(\w+)", r'"\1"', CLEAN),
+    "BOM without a header": "\ufeff" + text(ROWS),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "Windows-1252 title": ("Données, été\n" + CLEAN).encode("cp1252"),
+    "CRLF and blank lines": "\r\n" + CLEAN.replace("\n", "\r\n\r\n"),
+    "empty rows": CLEAN + "," * 784 + "\n",
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "joined files": text([["label", *HEADS], *ROWS[:3], ["label", *HEADS], *ROWS[3:]]),
+    "label last": text([[*HEADS, "Class"], *LABEL_LAST]),
+    "label last without a header": text(LABEL_LAST),
+    "label by another name": text([[*HEADS, "Ziffer"], *LABEL_LAST]),
+    "pandas": text([["", *range(784), "label"], *([i, *row] for i, row in enumerate(LABEL_LAST))]),
+    "pandas without names": text([range(785), *ROWS]),
+    "columns sorted by name": text(np.array([["label", *HEADS], *ROWS])[:, BY_NAME]),
+    "savetxt": "# " + text([["label", *HEADS], *([f"{x:.18e}" for x in row] for row in ROWS)]),
+    "decimal commas": text(
+        ([row[0], *(f"{x / 255:.7f}".replace(".", ",") for x in row[1:])] for row in ROWS), ";"
+    ),
+}
+
+
+def load(tmp_path, content):
+    path = tmp_path / "table.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return data.load(str(path))
+
+
+def assert_holds(split, labels=LABELS):
+    np.testing.assert_allclose(split.read(slice(None))[..., 0], IMAGES / 255, atol=1e-6)
+    np.testing.assert_equal(split.labels, labels)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_data(tmp_path, form):
+    source = load(tmp_path, FORMS[form])
+    assert_holds(source.splits["all"])
+    assert source.class_names == ("0", "1", "2")
+
+
+def test_text_labels_without_a_header(tmp_path):
+    names = ("ant", "bee", "élan, le")
+    source = load(tmp_path, text([*row[1:], f'"{names[row[0]]}"'] for row in ROWS))
+    assert_holds(source.splits["all"])
+    assert source.class_names == names
+    assert "the last was taken for the labels" in source.notes[0]
+
+
+def test_gzipped_and_unlabelled(tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(text(PIXELS).encode()))
+    assert_holds(data.load(str(tmp_path / "a.csv.gz")).splits["all"], labels=None)
+
+
+def test_kaggles_folder_scores_on_a_hold_out_since_its_test_file_has_no_labels(tmp_path):
+    files.write_csv(tmp_path / "train.csv", IMAGES, LABELS)
+    files.write_csv(tmp_path / "test.csv", IMAGES)
+    (tmp_path / "sample_submission.csv").write_text("ImageId,Label\n1,0\n")
+    source = data.load(str(tmp_path))
+    assert_holds(source.splits["train"])
+    assert_holds(source.splits["test"], labels=None)
+    assert (len(source.train), len(source.test.labels)) == (5, 1)
+    assert "test split has no labels" in source.notes[-1]
+
+
+def with_cell(column, value):
+    rows = [list(row) for row in ROWS]
+    rows[2][column] = value
+    return text([["label", *HEADS], *rows])
+
+
+FAULTS = {
+    "is empty": "\n\n",
+    "header but no images": text([["label", *HEADS]]),
+    "line 7, has 735 values": CLEAN[:-100],
+    "line 4, column 10, holds 'NaN'": with_cell(9, "NaN"),
+    "line 4, column 10, is empty": with_cell(9, ""),
+    "line 4, column 10, holds 'x'": with_cell(9, "x"),
+    "line 4, has no label": with_cell(0, ""),
+    "label 0.5, which is not a class": with_cell(0, "0.5"),
+    "up to 2555": with_cell(9, 2555),
+    "do not make a square": text(row[:-5] for row in ROWS),
+    "first or its last": text([[9, 1, 1, 1, 3], [8, 1, 1, 1, 4], [7, 1, 1, 1, 3]]),
+    "several columns": text([["label", "class", *HEADS], *([0, *row] for row in ROWS)]),
+    "workbook": b"PK\x03\x04 and so on",
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_bad_tables_name_the_place_and_the_cause(tmp_path, cause):
+    with pytest.raises(data.DataError, match=f"table.csv.*{cause}"):
+        load(tmp_path, FAULTS[cause])
