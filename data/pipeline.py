@@ -68,6 +68,8 @@ def training_batches(
     options = tf.data.Options()
     # `shard` has done the sharding already.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    # More threads would only compete with the training loop for the interpreter.
+    options.experimental_optimization.map_parallelization = False
     steps = tf.data.Dataset.counter(first_step)
     batched = steps.map(tf.autograph.experimental.do_not_convert(batch_at))
     return batched.prefetch(2).with_options(options)

@@ -82,7 +82,11 @@ def _read_table(path: Path) -> tuple[arrays.Arrays, tuple[str, ...]]:
         raise DataError(f"{path} has a header but no images. Add one image a row.")
     table = spool.array().view(np.float32).reshape(len(lines), -1)
 
-    label, notes = columns.label, []
+    label = columns.label
+    notes: list[str] = []
+    if header:
+        used = [header[column] for column in (*columns.pixels, *kept)]
+        notes.extend(files.unused_note(filter(None, header), used))
     if ends:
         first = _label_comes_first(path, *kept.values())
         label, corner = ends if first else ends[::-1]
@@ -93,8 +97,17 @@ def _read_table(path: Path) -> tuple[arrays.Arrays, tuple[str, ...]]:
             f"No column of {path.name} is headed 'label', so the "
             f"{'first' if first else 'last'} was taken for the labels."
         )
+    if _ends_with_totals(table):
+        raise DataError(f"{path}, line {lines[-1]}, holds the columns' totals. Delete that line.")
     names = None if label is None else _class_names(path, lines, kept[label])
     return arrays.Arrays(table, names, path, str(path), str(path)), tuple(notes)
+
+
+def _ends_with_totals(table: np.ndarray) -> bool:
+    """Whether the last row sums the others, which would pass for a very bright image."""
+    if len(table) < 3 or table[-1].max() <= table[:-1].max():
+        return False
+    return np.allclose(table[:-1].sum(axis=0, dtype=np.float64), table[-1], rtol=0.01, atol=0.01)
 
 
 def _find_table(path: Path) -> tuple[list[str] | None, int, Iterator[Row]]:
@@ -139,14 +152,16 @@ def _assign_columns(path: Path, header: list[str] | None, width: int) -> _Column
     pixels = [column for column in range(width) if column not in others]
     if arrays.square_side(len(pixels)):
         return _Columns(width, _in_pixel_order(pixels, heads), named[0] if named else None)
+    if heads and pixels:
+        # Pixels are headed alike but for their numbers, which sets any other column apart.
+        kinds = {column: re.sub(r"\d+", "", heads[column]) for column in pixels}
+        usual = collections.Counter(kinds.values()).most_common(1)[0][0]
+        alike = [column for column in pixels if kinds[column] == usual]
+        odd = [column for column in pixels if kinds[column] != usual]
+        if arrays.square_side(len(alike)) and (named or len(odd) == 1):
+            return _Columns(width, _in_pixel_order(alike, heads), (named or odd)[0])
     if not named and arrays.square_side(len(pixels) - 1):
-        # Pixels are headed alike but for their numbers, so a heading unlike them is the label's.
-        kinds = [re.sub(r"\d+", "", heads[column]) for column in pixels] if heads else []
-        odd = [kind for kind, count in collections.Counter(kinds).items() if count == 1]
-        if len(odd) != 1:
-            return _Columns(width, pixels, label_at_an_end=True)
-        label = pixels.pop(kinds.index(odd[0]))
-        return _Columns(width, _in_pixel_order(pixels, heads), label)
+        return _Columns(width, pixels, label_at_an_end=True)
     raise DataError(
         f"{path} has {len(pixels)} pixel columns, which do not make a square image. Give each row "
         "a square grey image and at most a label, or save other shapes as .npz."

@@ -71,7 +71,8 @@ def _opened(file: Path | IO[bytes], name: str) -> Iterator[Image.Image]:
             file.open("rb") if isinstance(file, Path) else file as stream,
             warnings.catch_warnings(),
         ):
-            warnings.simplefilter("ignore")  # Of odd metadata, and of sizes refused below.
+            # Pillow warns of odd metadata, and of sizes that are refused below.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
             with Image.open(stream, formats=_FORMATS) as image:
                 if image.width * image.height > limits.MAX_IMAGE_PIXELS:
                     raise DataError(too_large)

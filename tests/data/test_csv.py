@@ -39,6 +39,9 @@ FORMS = {
     "label last": text([[*HEADS, "Class"], *LABEL_LAST]),
     "label last without a header": text(LABEL_LAST),
     "label by another name": text([[*HEADS, "Ziffer"], *LABEL_LAST]),
+    "extra column": text(
+        [["label", "writer", *HEADS], *([row[0], "Ann", *row[1:]] for row in ROWS)]
+    ),
     "pandas": text([["", *range(784), "label"], *([i, *row] for i, row in enumerate(LABEL_LAST))]),
     "pandas without names": text([range(785), *ROWS]),
     "columns sorted by name": text(np.array([["label", *HEADS], *ROWS])[:, BY_NAME]),
@@ -110,6 +113,7 @@ FAULTS = {
     "do not make a square": text(row[:-5] for row in ROWS),
     "first or its last": text([[9, 1, 1, 1, 3], [8, 1, 1, 1, 4], [7, 1, 1, 1, 3]]),
     "several columns": text([["label", "class", *HEADS], *([0, *row] for row in ROWS)]),
+    "line 8, holds the columns' totals": CLEAN + text([["Total", *np.sum(PIXELS, axis=0)]]),
     "workbook": b"PK\x03\x04 and so on",
 }
 

@@ -121,12 +121,10 @@ def test_bad_settings(sample, settings):
 
 def test_a_process_exits_while_its_iterator_is_prefetching():
     program = """
-import time, data
+import data
 source = data.load("mnist_sample")
-read = source.test._read
-source.test._read = lambda indices: time.sleep(0.1) or read(indices)
 preprocessing = data.Preprocessing.for_source(source)
-iterator = iter(data.training_batches(source.test, preprocessing, batch_size=8, seed=0))
+iterator = iter(data.training_batches(source.test, preprocessing, batch_size=8192, seed=0))
 next(iterator)
 """
     subprocess.run([sys.executable, "-c", program], cwd=files.ROOT, check=True, timeout=120)

@@ -60,9 +60,10 @@ def test_upstreams_own_records():
     folder = files.shared("upstream-records")
     digits = data.load(str(folder / "test_0shifted_mnist.tfrecords")).splits["all"]
     images, labels = files.read_mnist(mnist.SAMPLE_DIR, "t10k")
-    # Despite its name, the file holds them moved up and left by 2.
-    np.testing.assert_array_equal(as_bytes(digits)[:, :-2, :-2, 0], images[:4, 2:, 2:])
-    np.testing.assert_array_equal(digits.labels, labels[:4])
+    # Despite its name, the file holds four shifts of the first test digit.
+    shifted = [np.roll(images[0], (-2, across), (0, 1)) for across in range(-2, 2)]
+    np.testing.assert_array_equal(as_bytes(digits)[..., 0], shifted)
+    np.testing.assert_array_equal(digits.labels, [labels[0]] * 4)
 
     pairs = data.load(str(folder / "multitest_4shifted_mnist.tfrecords-00000-of-00002"))
     assert (
