@@ -21,8 +21,8 @@ _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
 class ImageModel(keras.Model):
     """A model that turns images into codes.
 
-    A subclass names its `hparams_class`, and writes `build_layers`, `forward`, `losses_of`
-    and `training_bytes`. Training, saving and inference then work for it.
+    A subclass names its `hparams_class`, and writes the methods that are missing here.
+    Training, saving and inference then work for it.
     """
 
     hparams_class: ClassVar[type[HParams]]
@@ -56,9 +56,22 @@ class ImageModel(keras.Model):
         raise NotImplementedError
 
     @property
+    def activation_names(self) -> tuple[str, ...]:
+        """The keys of `forward`."""
+        raise NotImplementedError
+
+    @property
     def num_classes(self) -> int | None:
         """The number of classes that labels may name, or None if training needs no labels."""
         return None
+
+    def encoder_outputs(self, images: tf.Tensor) -> Tensors:
+        """The part of `forward` that needs no decoder."""
+        return self.forward(images)
+
+    def decode(self, capsules: Any) -> np.ndarray:
+        """Draws [N, H, W, C] from codes [N, L, D], where the model has a decoder."""
+        raise ValueError(f"{type(self).__name__} has no decoder.")
 
     def training_callbacks(self) -> list[keras.callbacks.Callback]:
         """The callbacks that are a part of the method, and that any training loop must drive."""
@@ -204,12 +217,12 @@ class ImageModel(keras.Model):
 
     # Inference.
 
-    def encode(self, images: Any, batch_size: int = 128) -> np.ndarray:
+    def encode(self, images: Any, batch_size: int = 256) -> np.ndarray:
         """Returns the unmasked code [N, L, D] of each image. It changes no state."""
         return self.activations(images, ["latent"], batch_size)["latent"]
 
     def activations(
-        self, images: Any, names: Sequence[str], batch_size: int = 128
+        self, images: Any, names: Sequence[str], batch_size: int = 256
     ) -> dict[str, np.ndarray]:
         """Returns the named outputs of `forward` for all the images, a batch at a time.
 
@@ -219,6 +232,7 @@ class ImageModel(keras.Model):
             names: Which outputs to compute.
             batch_size: How many images to hold at once. It does not change the result.
         """
+        names = [checks.one_of("names", name, self.activation_names) for name in names]
         batch_size = checks.count("batch_size", batch_size)
         images = images if isinstance(images, np.ndarray) else np.asarray(images)
         results: dict[str, np.ndarray] = {}
@@ -238,8 +252,6 @@ class ImageModel(keras.Model):
         @tf.function(input_signature=[tf.TensorSpec([None, *self.image_shape])], autograph=False)
         def infer(images: tf.Tensor) -> Tensors:
             outputs = self.forward(tf.cast(images, self.variable_dtype))
-            if unknown := set(names) - set(outputs):
-                raise ValueError(f"This model has no {min(unknown)!r}, only {', '.join(outputs)}.")
             return {name: outputs[name] for name in names}
 
         return infer

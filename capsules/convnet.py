@@ -71,6 +71,10 @@ class ConvNet(ImageModel):
         return {"loss": CLASS_LOSSES[self.hparams.loss_type](targets, scores)}
 
     @property
+    def activation_names(self) -> tuple[str, ...]:
+        return ("latent", "scores")
+
+    @property
     def num_classes(self) -> int:
         return self.hparams.num_classes
 

@@ -20,6 +20,7 @@ import tensorflow as tf
 _SELECTORS = np.array([1, -1j, 1 - 1j])
 _WEIGHTS = np.array([1 - 1j, -1 - 1j, 1j])
 
+
 _MAX_KERNEL_BYTES = 2**30
 # The transforms wait on memory, so their multiplications cost more than those of the core.
 _TRANSFORM_PENALTY = 3
@@ -104,11 +105,17 @@ def _bands(rows: Axis, columns: Axis) -> list[_Band]:
     return [_band(frequency, rows, columns) for frequency in range(rows.grid // 2 + 1)]
 
 
+def product_count(rows: Axis, columns: Axis) -> int:
+    """The real products over channels that an image takes: 382 on a 16×16 grid."""
+    real = (2 - rows.grid % 2) * (2 - columns.grid % 2)
+    return real + 3 * (rows.grid * columns.grid - real) // 2
+
+
 def break_even_batch(rows: Axis, columns: Axis, channels: int, filters: int) -> float:
     """The batch size from which this form beats the direct one on a CPU, or infinity."""
     points = rows.grid * columns.grid
     phased_channels = rows.stride * columns.stride * channels
-    core = 1.5 * points * phased_channels * filters
+    core = product_count(rows, columns) * phased_channels * filters
     if 4 * core > _MAX_KERNEL_BYTES:
         return math.inf
     transforms = points * (rows.grid + 3 * columns.grid) * (phased_channels + filters)
@@ -128,13 +135,16 @@ def _split_rows(matrices: list[np.ndarray], x: tf.Tensor) -> list[tf.Tensor]:
     return tf.split(_transform(np.vstack(matrices), x), [len(matrix) for matrix in matrices])
 
 
-def _resize(x: tf.Tensor, sizes: list[int | None]) -> tf.Tensor:
-    """Cuts or zero-pads the end of each axis that has a size."""
-    missing = [0 if size is None else size - now for size, now in zip(sizes, x.shape, strict=True)]
-    if min(missing) < 0:
-        x = x[tuple(slice(size) for size in sizes)]
-    if max(missing) > 0:
-        x = tf.pad(x, [[0, max(count, 0)] for count in missing])
+def _resize(x: tf.Tensor, sizes: dict[int, int]) -> tf.Tensor:
+    """Cuts or zero-pads the end of each given axis. Joining is much faster than `tf.pad`."""
+    for axis, size in sizes.items():
+        missing = size - x.shape[axis]
+        if missing < 0:
+            x = x[(*[slice(None)] * axis, slice(size))]
+        elif missing > 0:
+            shape = [tf.shape(x)[a] if now is None else now for a, now in enumerate(x.shape)]
+            shape[axis] = missing
+            x = tf.concat([x, tf.zeros(shape, x.dtype)], axis)
     return x
 
 
@@ -155,14 +165,25 @@ def frequency_conv2d(images: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, i
     bands = _bands(rows, columns)
 
     # With the spatial axes first, every transform is a plain product with no transpose.
-    images = _resize(images, [None, rows.grid * rows.stride, columns.grid * columns.stride, None])
+    images = _resize(images, {1: rows.grid * rows.stride, 2: columns.grid * columns.stride})
     images = tf.reshape(
         images, [-1, rows.grid, rows.stride, columns.grid, columns.stride * channels]
     )
-    images = tf.transpose(images, [1, 3, 0, 2, 4])  # [grid rows, grid columns, B, Q·C]
-    kernel = _resize(kernel, [rows.taps * rows.stride, columns.taps * columns.stride, None, None])
+    images = tf.transpose(images, [1, 3, 0, 2, 4])
+    images = tf.reshape(images, [rows.grid, columns.grid, -1, phased_channels])
+    kernel = _resize(kernel, {0: rows.taps * rows.stride, 1: columns.taps * columns.stride})
     kernel = tf.reshape(kernel, [rows.taps, rows.stride, columns.taps, -1])
-    kernel = tf.transpose(kernel, [0, 2, 1, 3])  # [row taps, column taps, Q·C·F]
+    kernel = tf.transpose(kernel, [0, 2, 1, 3])
+    kernel = tf.reshape(kernel, [rows.taps, columns.taps, phased_channels, filters])
+
+    # Rows that lie a large power of two apart evict one another from the cache, which halves
+    # the speed of the transforms. One more channel, of zeros, sets them off.
+    if phased_channels % 128 == 0:
+        phased_channels += 1
+        images, kernel = (
+            _resize(images, {3: phased_channels}),
+            _resize(kernel, {2: phased_channels}),
+        )
 
     image_bands = _split_rows([band.input_rows for band in bands], images)
     kernel_bands = _split_rows([band.kernel_rows for band in bands], kernel)

@@ -1,8 +1,10 @@
 """Upstream's starting weights."""
 
+from typing import TypeAlias
+
 import keras
 
-Initializer = str | dict | keras.initializers.Initializer | None
+Initializer: TypeAlias = str | dict | keras.initializers.Initializer | None
 
 
 def kernel(given: Initializer = None, stddev: float = 0.1) -> keras.initializers.Initializer:

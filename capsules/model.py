@@ -97,23 +97,26 @@ class SparseCaps(ImageModel):
             name="sparse_mask",
         )
 
-    def forward(
+    def encoder_outputs(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Tensors:
         primary = self.primary_caps(self.conv(images))  # u [B, I, A]
         latent, coupling = self.latent_caps(primary)  # v [B, L, D] and c [B, I, L]
-        masked, mask, support = self.sparse_mask(
-            [latent, coupling], labels=labels, training=training
-        )
-        outputs = {
+        _, mask, support = self.sparse_mask([latent, coupling], labels=labels, training=training)
+        return {
             "latent": latent,
             "coupling": coupling,
             "support": support,
             "mask": mask,
             "scores": length(latent),
         }
+
+    def forward(
+        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+    ) -> Tensors:
+        outputs = self.encoder_outputs(images, labels, training)
         if self.hparams.remake:
-            outputs["reconstruction"] = self.decoder(masked)
+            outputs["reconstruction"] = self.decoder(outputs["mask"][..., None] * outputs["latent"])
         return outputs
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
@@ -151,6 +154,11 @@ class SparseCaps(ImageModel):
             raise ValueError(f"Each code must have the shape {expected}; got {capsules.shape[1:]}.")
         pieces = np.array_split(capsules, len(capsules) // 1024 + 1)
         return np.concatenate([self.decoder(piece) for piece in pieces])
+
+    @property
+    def activation_names(self) -> tuple[str, ...]:
+        names = ("latent", "coupling", "support", "mask", "scores")
+        return (*names, "reconstruction") if self.hparams.remake else names
 
     @property
     def num_classes(self) -> int | None:

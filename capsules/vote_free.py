@@ -1,17 +1,15 @@
-"""The routing of `capsules.routing`, without ever forming the votes.
+"""The routing of `capsules.routing`, without ever forming the votes û_ij = W_ij·u_i.
 
-Routing and its gradient need only the four partial derivatives of one scalar,
+    agreement       û_ij·v_j      = u_i·(W_ijᵀ·v_j)
+    weighted sum    Σ_i c_ij·û_ij = W_j·(c_j ⊙ u), one product for each j
 
-    F(c, u, W, v) = Σ c_ij · (W_ij·u_i)·v_j
-
-∂F/∂v is the weighted sum of the votes, and ∂F/∂c is their agreement with v. F is linear in
-each argument, so the gradient of one derivative is made of the other three. They are taken
-over a slice of the input capsules at a time, which stays in the cache. See docs/speed.md.
+A pass takes one slice of the input capsules at a time, which stays in the cache, and its
+gradient computes the large terms again instead of storing them. docs/speed.md derives it.
 
 Axes: B batch, I input capsules, A their atoms, L output capsules, D their atoms, and
-K slices of S input capsules each. Layouts:
+K slices of S input capsules each. The long axes are innermost:
 
-    c [K, L, S·B]    u [K, A, S·B]    W [K, L, D, A·S]    v [L, D, B]
+    u [K, A, S·B]    W [K, L, D, A·S]    c [K, L, S·B]    v [L, D, B]
 """
 
 import math
@@ -26,61 +24,74 @@ from capsules.routing import couple
 _SLICE_VALUES = 2**20
 _USUAL_BATCH = 128
 
+_Pair = tuple[tf.Tensor, tf.Tensor]
 
-def _partials(
-    wanted: str, c: tf.Tensor | None, u: tf.Tensor, w: tf.Tensor, v: tf.Tensor | None
-) -> dict[str, tf.Tensor]:
-    """The derivatives of F by the arguments whose letters are in `wanted`."""
-    atoms, capsules = u.shape[1], w.shape[1]
 
-    def one_slice(k: tf.Tensor) -> dict[str, tf.Tensor]:
-        u_k, w_k, result = u[k][None], w[k], {}  # [1, A, S·B] and [L, D, A·S]
-        c_k = None if c is None else c[k][:, None]  # [L, 1, S·B]
-        if "v" in wanted or "w" in wanted:
-            coupled = tf.reshape(c_k * u_k, [capsules, w.shape[3], -1])  # [L, A·S, B]
-            if "v" in wanted:
-                result["v"] = tf.matmul(w_k, coupled)
-            if "w" in wanted:
-                result["w"] = tf.matmul(v, coupled, transpose_b=True)
-        if "c" in wanted or "u" in wanted:
-            # Each output capsule, carried back into the space of the inputs: Wᵀ·v.
-            expected = tf.reshape(tf.matmul(w_k, v, transpose_a=True), [capsules, atoms, -1])
-            if "c" in wanted:
-                result["c"] = tf.reduce_sum(expected * u_k, axis=1)
-            if "u" in wanted:
-                result["u"] = tf.reduce_sum(expected * c_k, axis=0)
-        return result
+def _carry_back(w: tf.Tensor, v: tf.Tensor, u: tf.Tensor) -> tf.Tensor:
+    """Wᵀ·v [L, A, S·B]: each output capsule, in the space of each input of a slice."""
+    return tf.reshape(tf.matmul(w, v, transpose_a=True), [w.shape[0], u.shape[0], -1])
 
-    result = tf.map_fn(
-        one_slice,
-        tf.range(w.shape[0]),
-        fn_output_signature=dict.fromkeys(wanted, u.dtype),
+
+def _weigh(c: tf.Tensor, u: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
+    """c ⊙ u [L, A·S, B], for a slice."""
+    return tf.reshape(tf.cast(c, u.dtype)[:, None] * u, [w.shape[0], w.shape[2], -1])
+
+
+def _over_atoms(carried: tf.Tensor, u: tf.Tensor) -> tf.Tensor:
+    return widen(tf.reduce_sum(carried * u, axis=1))  # [L, S·B]
+
+
+def _over_outputs(carried: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(carried * tf.cast(c, carried.dtype)[:, None], axis=0)  # [A, S·B]
+
+
+def _each_slice(function: Callable, tensors: list[tf.Tensor], dtypes: tuple) -> tuple:
+    """Calls a function on slice k of every tensor, and stacks what it returns."""
+    return tf.map_fn(
+        lambda k: function(*(tensor[k] for tensor in tensors)),
+        tf.range(tensors[0].shape[0]),
+        fn_output_signature=dtypes,
         parallel_iterations=4,
     )
-    if "v" in wanted:
-        result["v"] = tf.cast(tf.reduce_sum(widen(result["v"]), axis=0), u.dtype)
-    return result
 
 
-def _derivative(by: str) -> Callable[..., tf.Tensor]:
-    """∂F/∂`by`, as a function of F's other arguments in order. It keeps only those."""
-    others = "cuwv".replace(by, "")
+def _routing_pass(u: tf.Tensor, w: tf.Tensor, v: tf.Tensor, leaky: bool) -> _Pair:
+    """Couples by agreement with v. Returns Σ_i c_ij·û_ij [L, D, B] and c."""
+    narrow, wide = u.dtype, v.dtype
 
     @tf.custom_gradient
-    def derivative(*tensors: tf.Tensor) -> tuple[tf.Tensor, Callable[..., list[tf.Tensor]]]:
-        given = dict(zip(others, tensors, strict=True))
+    def run(u: tf.Tensor, w: tf.Tensor, v: tf.Tensor) -> tuple[_Pair, Callable]:
+        def forward(u: tf.Tensor, w: tf.Tensor) -> _Pair:
+            c = couple(_over_atoms(_carry_back(w, v, u), u), axis=0, leaky=leaky)
+            return widen(tf.matmul(w, _weigh(c, u, w))), c
 
-        def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
-            result = _partials(others, **given, **{by: upstream})
-            return [result[name] for name in others]
+        sums, coupling = _each_slice(forward, [u, w], (wide, wide))
 
-        return _partials(by, **given, **{by: None})[by], gradient
+        def gradient(d_sum: tf.Tensor, d_coupling: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            d_sum = tf.cast(d_sum, narrow)
 
-    return derivative
+            def backward(u: tf.Tensor, w: tf.Tensor, c: tf.Tensor, d_c: tf.Tensor) -> tuple:
+                # Through the weighted sum.
+                carried = _carry_back(w, d_sum, u)
+                d_c += _over_atoms(carried, u)
+                d_u = _over_outputs(carried, c)
+                d_w = tf.matmul(d_sum, _weigh(c, u, w), transpose_b=True)
+                # Through the softmax, with or without a leak.
+                d_logits = c * (d_c - tf.reduce_sum(c * d_c, axis=0))
+                # Through the agreement.
+                weighted = _weigh(d_logits, u, w)
+                d_u += _over_outputs(_carry_back(w, v, u), d_logits)
+                d_w += tf.matmul(v, weighted, transpose_b=True)
+                return d_u, d_w, widen(tf.matmul(w, weighted))
 
+            d_u, d_w, d_v = _each_slice(
+                backward, [u, w, coupling, tf.convert_to_tensor(d_coupling)], (narrow, narrow, wide)
+            )
+            return d_u, d_w, tf.cast(tf.reduce_sum(d_v, axis=0), narrow)
 
-_weighted_sum = _derivative("v")  # (c, u, W) → Σ_i c_ij·û_ij
-_agreement = _derivative("c")  # (u, W, v) → û_ij·v_j
+        return (tf.reduce_sum(sums, axis=0), coupling), gradient
+
+    return run(u, w, tf.cast(v, narrow))
 
 
 def _slice_count(inputs: tf.Tensor, capsules: int) -> int:
@@ -120,10 +131,8 @@ def route_vote_free(
     # The logits are linear in v, so the sum of the outputs so far stands for them.
     output_sum = outputs
     for _ in range(iterations - 1):
-        v = tf.cast(tf.transpose(output_sum, [1, 2, 0]), u.dtype)
-        coupling = couple(widen(_agreement(u, w, v)), axis=1, leaky=leaky)
-        total = _weighted_sum(tf.cast(coupling, u.dtype), u, w)
-        outputs = squash(widen(tf.transpose(total, [2, 0, 1])) + bias)
+        total, coupling = _routing_pass(u, w, tf.transpose(output_sum, [1, 2, 0]), leaky)
+        outputs = squash(tf.transpose(total, [2, 0, 1]) + bias)
         output_sum += outputs
 
     coupling = tf.transpose(tf.reshape(coupling, [slices, capsules, size, -1]), [3, 0, 2, 1])

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+DEMO := runs/demo
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+$(INSTALLED): requirements.txt setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python -m experiments.train --mode=sparse --preset=tiny --dataset=mnist_sample \
+		--max_steps=2000 --save_step=500 --run_dir=$(DEMO)
+	$(BIN)/python -m experiments.svm_eval --run_dir=$(DEMO) --train_size=10000
+	$(BIN)/python -m experiments.visualize --run_dir=$(DEMO) --examples=500
+	@echo "Now try: $(BIN)/tensorboard --logdir $(DEMO)"
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=loadfile
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

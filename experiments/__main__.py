@@ -1,0 +1,34 @@
+"""`sparsecaps NAME ...`, which runs `python -m experiments.NAME ...`."""
+
+import difflib
+import importlib
+import sys
+
+COMMANDS = (
+    "train",
+    "svm_eval",
+    "visualize",
+    "encode",
+    "export",
+    "import_checkpoint",
+    "reproduce",
+    "benchmark",
+)
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("--help", "-h", "help"):
+        print("usage: sparsecaps COMMAND [--flag=value ...]\n")
+        for name in COMMANDS:
+            print(f"  {name:18} {importlib.import_module(f'experiments.{name}').COMMAND.summary}")
+        print("\n`sparsecaps COMMAND --help` lists a command's flags.")
+    elif name in COMMANDS:
+        importlib.import_module(f"experiments.{name}").COMMAND.run(arguments)
+    else:
+        choices = difflib.get_close_matches(name, COMMANDS) or COMMANDS
+        sys.exit(f"error: There is no command {name!r}. Try {', '.join(choices)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""The .npz file of codes that `encode` writes."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+import data
+from experiments import codes, files
+from experiments.errors import UserError
+from experiments.runs import Run
+
+_NO_LABEL = -1
+
+
+def write_codes(
+    path: str,
+    run: Run,
+    splits: Mapping[str, data.Split],
+    class_names: Sequence[str] | None,
+    couplings: bool,
+) -> tuple[int, ...]:
+    """Encodes the splits one after another, and returns the shape of `latent`."""
+    # Files are in order of path, in which test/ comes before train/.
+    ordered = sorted(splits.items(), key=lambda item: (item[1].names or [""])[0])
+    total = sum(len(split) for split in splits.values())
+    wanted = ["latent", "mask", "support", *["coupling"] * couplings]
+    names = [name for name in wanted if name in run.model.activation_names]
+
+    with files.writing(path) as draft:
+        folder = os.path.dirname(draft)
+        arrays: dict[str, np.ndarray] = {}
+        start = 0
+
+        def rows_on_disk(name: str, shape: tuple) -> np.ndarray:
+            """The current split's part of an array that need not fit in memory."""
+            if name not in arrays:
+                whole = (total, *shape[1:])
+                # A mapped file that outgrows its disk kills the process without a message.
+                if (needed := 2 * 4 * np.prod(whole, dtype=float)) > shutil.disk_usage(folder).free:
+                    raise UserError(
+                        f"Writing {name} needs {needed / 2**30:.1f} GB of free disk. "
+                        "Encode fewer images, or choose another --output."
+                    )
+                arrays[name] = np.memmap(
+                    os.path.join(folder, f".{name}"), "float32", "w+", shape=whole
+                )
+            return arrays[name][start : start + shape[0]]
+
+        for _, split in ordered:
+            codes.encode(run.model, split, names, rows_on_disk)
+            start += len(split)
+
+        arrays["split"] = np.concatenate([np.full(len(split), name) for name, split in ordered])
+        if class_names and any(split.labels is not None for _, split in ordered):
+            arrays["class_names"] = np.array(class_names)
+            arrays["labels"] = np.concatenate(
+                [np.full(len(s), _NO_LABEL) if s.labels is None else s.labels for _, s in ordered]
+            )
+        if all(split.names for _, split in ordered):
+            arrays["filenames"] = np.array([name for _, s in ordered for name in s.names or ()])
+        with open(draft, "wb") as file:  # Given a name, NumPy would add ".npz" to it.
+            np.savez(file, allow_pickle=False, step=run.progress.step, **arrays)
+        shape = arrays["latent"].shape
+        arrays.clear()
+    return shape

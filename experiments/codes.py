@@ -1,0 +1,77 @@
+"""Streams a data set through a model, and remembers the codes."""
+
+import contextlib
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from tqdm import tqdm
+
+import data
+from capsules.base import ImageModel
+from experiments import files, probes
+from experiments.errors import UserError
+from experiments.probes import Outputs
+
+_CACHED = ("latent", "mask", "support", "scores", "reconstruction")
+_CACHE_BYTES = 2 * 2**30
+
+
+def encode(
+    model: ImageModel,
+    split: data.Split,
+    names: Sequence[str],
+    allocate: Callable[[str, tuple], np.ndarray] = lambda _, shape: np.empty(shape, np.float32),
+) -> Outputs:
+    """The named activations of every image. `reconstruction` becomes its squared `error` [N]."""
+    results: Outputs = {}
+    start = 0
+    with tqdm(total=len(split), desc="encoding", unit="image", leave=False, disable=None) as bar:
+        for images in split.batches(probes.batch_size_for(model)):
+            outputs = model.activations(images, names, len(images))
+            if "reconstruction" in outputs:
+                outputs["error"] = np.square(outputs.pop("reconstruction") - images).sum((1, 2, 3))
+            for name, value in outputs.items():
+                if name not in results:
+                    results[name] = allocate(name, (len(split), *value.shape[1:]))
+                results[name][start : start + len(images)] = value
+            start += len(images)
+            bar.update(len(images))
+    return results
+
+
+class CodeCache:
+    """Codes on disk, under a digest of the model's settings and weights and of the images."""
+
+    def __init__(self, model: ImageModel, folder: str) -> None:
+        self._model, self._folder = model, folder
+        self._digest = hashlib.sha256(json.dumps(vars(model.hparams), sort_keys=True).encode())
+        for weight in model.weights:
+            self._digest.update(weight.numpy().tobytes())
+
+    def __call__(self, split: data.Split) -> Outputs:
+        digest = self._digest.copy()
+        digest.update(split.fingerprint.encode())
+        path = files.join(self._folder, f"{digest.hexdigest()[:24]}.npz")
+        with contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError, *files.FILE_ERRORS):
+            return dict(np.load(io.BytesIO(files.read_bytes(path))))
+        names = [name for name in _CACHED if name in self._model.activation_names]
+        outputs = encode(self._model, split, names)
+        # Scoring goes on if the run is read-only or the disk is full.
+        with contextlib.suppress(UserError, *files.FILE_ERRORS):
+            self._make_room()
+            with files.writing(path) as draft:
+                np.savez(draft, allow_pickle=False, **outputs)
+        return outputs
+
+    def _make_room(self) -> None:
+        paths = [files.join(self._folder, name) for name in files.names_in(self._folder)]
+        stats = {path: files.gfile.stat(path) for path in paths}
+        total = 0
+        for path in sorted(paths, key=lambda path: -stats[path].mtime_nsec):
+            total += stats[path].length
+            if total > _CACHE_BYTES:
+                files.remove(path)

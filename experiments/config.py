@@ -1,0 +1,122 @@
+"""Everything that decides a run, as `config.json` stores it."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from typing import Any
+
+import keras
+
+import capsules
+from capsules.base import ImageModel
+from data import Preprocessing, Source
+from experiments.errors import UserError, blame_settings
+
+# Raise this when an older release could misread a run, and migrate in `from_json`.
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class DataRecord:
+    """Which images a run was trained on, and how to open them again."""
+
+    dataset: str
+    data_dir: str | None
+    validate: bool
+    description: str
+    fingerprint: str
+    class_names: list[str] | None
+    notes: list[str]
+
+    @classmethod
+    def of(cls, source: Source, validate: bool) -> "DataRecord":
+        return cls(
+            dataset=source.dataset,
+            data_dir=source.data_dir,
+            validate=validate,
+            description=source.description,
+            fingerprint=source.train.fingerprint,
+            class_names=None if source.class_names is None else list(source.class_names),
+            notes=list(source.notes),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """A run's settings. A field that is added later needs a default.
+
+    Attributes:
+        preset: None, like `data`, for a model that was imported.
+        hparams: Every setting of the model, so that no later default changes the run.
+        chosen: The flags and model settings that the user gave, rather than left to default.
+        versions: Those of the software that started the run.
+    """
+
+    mode: str
+    preset: str | None
+    model: str
+    hparams: dict[str, Any]
+    data: DataRecord | None
+    preprocessing: Preprocessing
+    seed: int = 0
+    batch_size: int = 128
+    max_steps: int = 0
+    save_step: int = 500
+    keep_every: int = 0
+    precision: str = "float32"
+    optimizer: str = "adam"
+    chosen: list[str] = dataclasses.field(default_factory=list)
+    versions: dict[str, str] = dataclasses.field(default_factory=lambda: versions())
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self) | {"preprocessing": self.preprocessing.to_dict()}
+        return {"format_version": FORMAT_VERSION, **fields}
+
+    @classmethod
+    def from_json(cls, stored: Any, path: str) -> "RunConfig":
+        version = stored.get("format_version") if isinstance(stored, dict) else None
+        if not isinstance(version, int):
+            raise UserError(f"{path} does not describe a sparsecaps run. Choose another --run_dir.")
+        if version > FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {version}, and this sparsecaps reads up to "
+                f"{FORMAT_VERSION}. Upgrade sparsecaps."
+            )
+        try:
+            fields = {name: value for name, value in stored.items() if name != "format_version"}
+            fields["data"] = fields["data"] and DataRecord(**fields["data"])
+            fields["preprocessing"] = Preprocessing.from_dict(fields["preprocessing"])
+            fields["hparams"] = all_hparams(fields["model"], fields["hparams"])
+            return cls(**fields)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{path} is damaged or from a newer sparsecaps ({error}). Restore it, or upgrade."
+            ) from error
+
+    def new_model(self) -> ImageModel:
+        """The model with the seed's starting weights still to be drawn, by `build`."""
+        keras.utils.set_random_seed(self.seed)
+        with blame_settings():
+            return getattr(capsules, self.model)(**self.hparams, dtype=self.precision)
+
+    def untrained_model(self) -> ImageModel:
+        model = self.new_model()
+        with blame_settings():
+            model.build((None, *self.preprocessing.input_shape))
+        return model
+
+
+def all_hparams(model: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Checks a model's settings, and adds the defaults of the others."""
+    with blame_settings():
+        return dataclasses.asdict(getattr(capsules, model).hparams_class(**given))
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in ("sparsecaps", "tensorflow", "keras", "numpy", "scikit-learn"):
+        try:
+            found[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            found[name] = "not installed under this name"
+    return found

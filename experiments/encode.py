@@ -1,0 +1,48 @@
+"""Writes a run's codes for every image of a data set, in order, to an .npz file.
+
+It holds latent [N, L, D], mask and support [N, L], and split; labels (indices into
+class_names) and filenames where the data has them; and coupling [N, I, L] on request.
+"""
+
+from absl import flags
+
+from experiments.command import Command, Flags
+from experiments.errors import UserError
+
+COMMAND = Command("encode", __doc__)
+COMMAND.run_flags()
+COMMAND.data_flags("the run's own")
+COMMAND.flag(flags.DEFINE_string, "split", None, "train or test. By default, every image.")
+COMMAND.flag(flags.DEFINE_bool, "couplings", False, "Also write the couplings, which are large.")
+COMMAND.flag(flags.DEFINE_string, "output", "codes.npz", "The file to write.")
+
+
+@COMMAND.main
+def main(flags: Flags) -> None:
+    from experiments import files
+    from experiments.code_files import write_codes
+    from experiments.runs import Run
+
+    output = files.check_output(flags.output)
+    run = Run.open(flags.run_dir, flags.step)
+    source, preprocessing = run.load_data(flags, quiet=True)
+    if files.is_same(output, source.dataset):
+        raise UserError(f"--output={output} is the data set itself. Choose another name.")
+    splits = source.splits
+    if flags.split not in (None, "all"):
+        if flags.split not in splits:
+            cure = "Leave it out." if "all" in splits else f"Choose {' or '.join(splits)}."
+            raise UserError(f"{source.name} has no --split={flags.split}. {cure}")
+        splits = {flags.split: splits[flags.split]}
+    if flags.couplings and "coupling" not in run.model.activation_names:
+        raise UserError(f"A {run.config.mode} run has no couplings. Leave --couplings out.")
+
+    splits = {name: preprocessing.apply(split) for name, split in splits.items()}
+    shape = write_codes(output, run, splits, source.class_names, flags.couplings)
+    print(
+        f"Wrote codes {list(shape)} for {source.name} to {output}, from step {run.progress.step}."
+    )
+
+
+if __name__ == "__main__":
+    COMMAND.run()

@@ -1,0 +1,63 @@
+"""The conditions that `train` knows, and their sizes. A new model family is one more entry."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    batch_size: int
+    max_steps: int
+    save_step: int
+
+
+PRESETS = {
+    "paper": Preset(batch_size=128, max_steps=30_000, save_step=500),
+    "small": Preset(batch_size=64, max_steps=8_000, save_step=500),
+    "tiny": Preset(batch_size=32, max_steps=300, save_step=100),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """One condition.
+
+    Attributes:
+        model: The name of a model in `capsules`.
+        sizes: Its settings for each preset.
+        hparams: Its settings for every preset.
+        classes_setting: The setting that takes the number of classes, if it is supervised.
+        svm_gamma: The default γ of an SVM on its codes.
+    """
+
+    model: str
+    sizes: Mapping[str, Mapping[str, Any]]
+    hparams: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    classes_setting: str | None = None
+    svm_gamma: float | str = 0.1
+
+
+_CAPSULE_SIZES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": {"conv_channels": 64, "num_prime_capsules": 8},
+    "tiny": {"conv_channels": 16, "num_prime_capsules": 2, "decoder_units": (64, 128)},
+}
+_CNN_SIZES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": {"conv_channels": (128, 64), "hidden_units": 512},
+    "tiny": {"conv_channels": (8, 16), "hidden_units": 64},
+}
+
+MODES = {
+    "sparse": Mode("SparseCaps", _CAPSULE_SIZES),
+    "dense": Mode("SparseCaps", _CAPSULE_SIZES, {"mask_type": "none", "boosting": False}),
+    "supcaps": Mode(
+        "SparseCaps",
+        _CAPSULE_SIZES,
+        {"mask_type": "label", "boosting": False, "unsupervised": False},
+        classes_setting="num_latent_capsules",
+    ),
+    # Its features are unbounded, so upstream's γ for capsules does not suit them.
+    "cnn": Mode("ConvNet", _CNN_SIZES, classes_setting="num_classes", svm_gamma="scale"),
+}

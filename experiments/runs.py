@@ -1,0 +1,141 @@
+"""Run folders: finding them, and opening the model and the data that they record."""
+
+import contextlib
+import dataclasses
+import os
+from pathlib import Path
+
+import data
+from capsules.base import ImageModel
+from experiments import files
+from experiments.checkpoints import Checkpoints, Progress
+from experiments.command import Flags, note
+from experiments.config import RunConfig
+from experiments.errors import UserError
+from experiments.locks import LOCK_NAME
+
+RUNS_ROOT = "runs"
+CONFIG_NAME = "config.json"
+
+# Names the run that was trained last from this working folder, wherever it lies.
+_LATEST = Path(RUNS_ROOT, ".latest")
+_CLUTTER = (LOCK_NAME, ".DS_Store", "Thumbs.db")
+
+
+def default_folder(mode: str, preset: str, source: data.Source, seed: int) -> str:
+    return files.join(RUNS_ROOT, f"{mode}-{preset}-{source.name}-seed{seed}")
+
+
+def read_config(folder: str) -> RunConfig | None:
+    """The run's settings; None where a new run may start; an error for anything else."""
+    path = files.join(folder, CONFIG_NAME)
+    try:
+        if files.gfile.exists(folder) and not files.gfile.isdir(folder):
+            raise UserError(f"{folder} is a file, not a run folder. Choose another --run_dir.")
+        names = files.names_in(folder)
+    except files.FILE_ERRORS as error:
+        raise UserError(f"Cannot open {folder} ({files.brief(error)}). Check --run_dir.") from error
+    if CONFIG_NAME in names:
+        return RunConfig.from_json(files.read_json(path), path)
+    if any(name not in _CLUTTER and not name.startswith(files.PARTIAL_PREFIX) for name in names):
+        raise UserError(
+            f"{folder} holds other files and is not a run (it has no {CONFIG_NAME}), so it is "
+            "left alone. Choose another --run_dir."
+        )
+    return None
+
+
+def write_config(folder: str, config: RunConfig) -> None:
+    files.write_json(files.join(folder, CONFIG_NAME), config.to_json())
+
+
+def remember_as_latest(folder: str) -> None:
+    with contextlib.suppress(UserError):  # A working folder may well be read-only.
+        files.write_text(
+            str(_LATEST), os.path.abspath(folder) if files.is_local(folder) else folder
+        )
+
+
+def _latest() -> str:
+    if _LATEST.is_file():
+        folder = _LATEST.read_text(encoding="utf-8")
+        if files.gfile.exists(files.join(folder, CONFIG_NAME)):
+            return folder.removeprefix(os.getcwd() + os.sep)
+    found = list(Path(RUNS_ROOT).glob(f"*/{CONFIG_NAME}"))
+    if not found:
+        raise UserError(
+            f"There is no run under {RUNS_ROOT}/ yet. Train one with "
+            "`python -m experiments.train --preset=tiny`, or pass --run_dir."
+        )
+    return str(max((path.parent for path in found), key=lambda run: run.stat().st_mtime))
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A run at one of its checkpoints, for inference."""
+
+    folder: str
+    config: RunConfig
+    model: ImageModel
+    progress: Progress
+
+    @classmethod
+    def open(cls, folder: str | None, step: int | None = None) -> "Run":
+        folder = _latest() if folder is None else files.normalise(folder)
+        config = read_config(folder)
+        if config is None:
+            raise UserError(f"There is no run in {folder}. Check --run_dir, or train one there.")
+        # Half precision is for training. Codes are always computed in full.
+        model = dataclasses.replace(config, precision="float32").untrained_model()
+        progress = Checkpoints(folder).restore(model, step)
+        if progress is None:
+            raise UserError(
+                f"{folder} has no checkpoint yet; its first comes at step "
+                f"{min(config.save_step, config.max_steps)}. Wait for it, or train it again."
+            )
+        run = cls(folder, config, model, progress)
+        unfinished = f" of {config.max_steps}" if progress.step < config.max_steps else ""
+        note(f"Using {folder} ({config.mode}) at step {progress.step}{unfinished}.")
+        return run
+
+    def path(self, *parts: str) -> str:
+        return files.join(self.folder, *parts)
+
+    def load_data(
+        self, flags: Flags | None = None, quiet: bool = False
+    ) -> tuple[data.Source, data.Preprocessing]:
+        """The images that the data flags name, or else the run's own, and their way in.
+
+        `quiet` keeps back the notes on hold-outs, for a command that makes no use of them.
+        """
+        record, preprocessing = self.config.data, self.config.preprocessing
+        dataset, data_dir, download, validate = None, None, False, False
+        if flags is not None:
+            dataset, data_dir, download = flags.dataset, flags.data_dir, flags.download
+            if flags.invert is not None:
+                preprocessing = dataclasses.replace(preprocessing, invert=flags.invert)
+        is_own = record is not None and _names_same(dataset, record.dataset)
+        if record is not None and is_own:
+            dataset, validate = record.dataset, record.validate
+            data_dir = data_dir or record.data_dir
+        source = data.load(
+            dataset, data_dir, validate=validate, seed=self.config.seed, download=download
+        )
+        notes = [*source.notes, *preprocessing.hints(source.train)]
+        if record is not None and is_own:
+            if source.train.fingerprint == record.fingerprint:
+                notes = [*record.notes, *notes]
+            else:
+                notes.append(
+                    f"Warning: {dataset} has changed since training, so test images may be "
+                    "among those that the model was trained on."
+                )
+        source = dataclasses.replace(source, notes=tuple(dict.fromkeys(notes)))
+        for text in source.notes:
+            if not (quiet and "held out" in text):
+                note(text)
+        return source, preprocessing
+
+
+def _names_same(given: str | None, recorded: str) -> bool:
+    return given is None or recorded in (given, os.path.abspath(os.path.expanduser(given)))

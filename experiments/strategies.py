@@ -1,0 +1,72 @@
+"""Chooses the devices to train on."""
+
+import json
+import os
+
+import tensorflow as tf
+
+from experiments.command import Flags
+from experiments.errors import UserError, brief
+
+
+def choose_strategy(flags: Flags) -> tf.distribute.Strategy:
+    """This must come before any other use of TensorFlow, which fixes the devices."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if flags.num_gpus is not None:
+        if flags.num_gpus > len(gpus):
+            raise UserError(
+                f"--num_gpus={flags.num_gpus}, but TensorFlow sees {len(gpus)}. Lower it, or "
+                "install tensorflow[and-cuda] if there are more."
+            )
+        gpus = gpus[: flags.num_gpus]
+        tf.config.set_visible_devices(gpus, "GPU")
+    if flags.cpu_devices > 1:
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0],
+            [tf.config.LogicalDeviceConfiguration()] * flags.cpu_devices,
+        )
+
+    name = flags.strategy
+    if flags.tpu is not None and name not in ("auto", "tpu"):
+        raise UserError(f"--tpu contradicts --strategy={name}. Leave one of them out.")
+    if name == "tpu" or flags.tpu is not None:
+        return _tpu(flags.tpu)
+    if name == "multi_worker" or (name == "auto" and os.environ.get("TF_CONFIG", "{}") != "{}"):
+        return _multi_worker()
+    if flags.cpu_devices > 1:
+        return tf.distribute.MirroredStrategy([f"CPU:{i}" for i in range(flags.cpu_devices)])
+    if name == "mirrored" or len(gpus) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
+
+
+def _multi_worker() -> tf.distribute.Strategy:
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        config["cluster"][config["task"]["type"]][config["task"]["index"]]
+    except (LookupError, TypeError, ValueError) as error:
+        raise UserError(
+            "--strategy=multi_worker needs TF_CONFIG in the environment, as in "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from error
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except (tf.errors.OpError, ValueError) as error:
+        raise UserError(f"Cannot join the workers of TF_CONFIG ({brief(error)}).") from error
+
+
+def _tpu(name: str | None) -> tf.distribute.Strategy:
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(name or "local")
+        return tf.distribute.TPUStrategy(resolver)
+    except (tf.errors.OpError, ImportError, OSError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"Cannot reach the TPU {name or 'local'!r} ({brief(error)}). "
+            "Check --tpu, or use --strategy=auto."
+        ) from error
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return True
+    return strategy.extended.should_checkpoint

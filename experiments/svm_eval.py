@@ -1,0 +1,114 @@
+"""Scores a run by fitting a classifier to its codes.
+
+Protocols, as (fitted on → scored on):
+  mnist   training digits → test digits
+  paper   transformed test digits → further transformed test digits
+  affine  transformed training digits → transformed test digits
+  strict  untransformed training digits → transformed test digits
+  own     the training images of any data set → its test images
+Transformed digits are the real affNIST where it is found, and else generated affine MNIST.
+"""
+
+from absl import flags
+
+from experiments.command import Command, Flags, chosen, note
+from experiments.errors import UserError
+
+PROTOCOLS = ("mnist", "paper", "affine", "strict", "own")
+FEATURES = ("latent", "masked", "pixels", "centred_pixels", "untrained")
+
+COMMAND = Command("svm_eval", __doc__)
+_flag, _count = COMMAND.flag, COMMAND.count_flag
+
+COMMAND.run_flags(several="Repeat the flag to score an ensemble.")
+_flag(
+    flags.DEFINE_multi_string,
+    "protocol",
+    None,
+    "One or more, with commas. By default mnist,paper for MNIST, and own for other data.",
+)
+_flag(
+    flags.DEFINE_multi_string,
+    "features",
+    "latent",
+    "One or more, with commas: the codes latent or masked, and the controls pixels, "
+    "centred_pixels and untrained.",
+)
+_flag(flags.DEFINE_enum, "classifier", "svm", ["svm", "logistic"], "What to fit.")
+_flag(flags.DEFINE_string, "svm_hparams_override", None, "Changes to C=100,gamma=0.1,tol=0.001.")
+_flag(flags.DEFINE_string, "logistic_hparams_override", None, "Changes to C=100,tol=0.001.")
+_count("train_size", None, "Fit on at most this many images.", least=2)
+_count("test_size", None, "Score at most this many images.")
+_count("labels_per_class", None, "Fit on this many images of each class.")
+_flag(flags.DEFINE_bool, "all_cases", False, "Score affine and strict on 32 warps of each digit.")
+COMMAND.data_flags("the run's own")
+_flag(flags.DEFINE_string, "affnist_dir", None, "Where the real affNIST is. By default --data_dir.")
+_flag(flags.DEFINE_string, "output", None, "Also write the rows to this JSON file.")
+
+
+@COMMAND.main
+def main(flags: Flags) -> None:
+    import data
+    from experiments import files, reports
+    from experiments.classifiers import Classifier
+    from experiments.evaluation import Evaluator, ensembles
+    from experiments.protocols import Protocols
+    from experiments.runs import Run
+
+    protocol_names = chosen(flags, "protocol", PROTOCOLS)
+    features = chosen(flags, "features", FEATURES)
+    unused = "logistic" if flags.classifier == "svm" else "svm"
+    if flags[f"{unused}_hparams_override"].present:
+        raise UserError(f"--{unused}_hparams_override needs --classifier={unused}.")
+    classifier = Classifier.from_flag(
+        flags.classifier, flags[f"{flags.classifier}_hparams_override"].value
+    )
+    output = flags.output and files.check_output(flags.output)
+    if flags.affnist_dir and data.find_affnist(flags.affnist_dir, download=flags.download) is None:
+        raise UserError(f"There is no affNIST test set in {flags.affnist_dir}. Add --download.")
+
+    plans = []
+    for folder in flags.run_dir or [None]:
+        run = Run.open(folder, flags.step)
+        source, preprocessing = run.load_data(flags)
+        protocols = Protocols(
+            source,
+            preprocessing,
+            affnist_dir=flags.affnist_dir or flags.data_dir or source.data_dir,
+            download=flags.download,
+            allow_real=not (run.config.data and run.config.data.validate),
+            all_cases=flags.all_cases,
+            train_size=flags.train_size,
+            test_size=flags.test_size,
+            labels_per_class=flags.labels_per_class,
+        )
+        protocol_names = protocol_names or protocols.defaults()
+        plans.append((run, source, [protocols.task(name) for name in protocol_names]))
+    if len({source.test.fingerprint for _, source, _ in plans}) > 1:
+        raise UserError(
+            "An ensemble's runs must have the same test images. Train them on one data set, "
+            "with a test split of its own."
+        )
+
+    members = []
+    for run, source, tasks in plans:
+        evaluator = Evaluator(run, source, classifier)
+        members.append([result for task in tasks for result in evaluator.results(task, features)])
+    results = [result for member in members for result in member]
+    rows = [result.row() for result in [*(ensembles(members) if members[1:] else []), *results]]
+    print(reports.table(rows))
+    if output:
+        files.write_json(output, rows)
+
+    for (run, source, _), member in zip(plans, members, strict=True):
+        folder = run.path("evaluation", f"{source.name}-step-{run.progress.step}")
+        try:
+            for result in member:
+                reports.save_details(result, source.class_names or (), folder)
+            print(f"Confusion matrices and per-class reports are in {folder}.")
+        except UserError as error:  # The scores stand, even if the run is read-only.
+            note(f"Warning: {error}")
+
+
+if __name__ == "__main__":
+    COMMAND.run()

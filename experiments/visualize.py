@@ -1,0 +1,42 @@
+"""Draws the paper's figures for a run, and measures its equivariance.
+
+Reconstructions, each capsule's own drawing, ranked support, sweeps of the top capsule's atoms,
+win frequencies and boosts, classes by capsule, and, for digits, accuracy by transform.
+"""
+
+from absl import flags
+
+from experiments.command import Command, Flags
+
+COMMAND = Command("visualize", __doc__)
+COMMAND.run_flags(several="Repeat the flag to compare runs, such as dense and sparse.")
+COMMAND.data_flags("the run's own")
+COMMAND.count_flag("examples", None, "Test images for the statistics. By default 1000.", least=10)
+COMMAND.flag(
+    flags.DEFINE_string, "output", None, "The folder. By default figures in the first run."
+)
+
+
+@COMMAND.main
+def main(flags: Flags) -> None:
+    from experiments import files
+    from experiments.gallery import DEFAULT_EXAMPLES, Subject, draw_all
+    from experiments.runs import Run
+
+    runs = [Run.open(folder, flags.step) for folder in flags.run_dir or [None]]
+    examples = flags.examples or DEFAULT_EXAMPLES
+    subjects = [Subject(run, *run.load_data(flags), examples) for run in runs]
+    folder = files.normalise(flags.output or runs[0].path("figures"))
+    for name, measures in draw_all(subjects, folder).items():
+        if "sweep_smoothness" in measures:
+            print(
+                f"{name}: smoothness of the sweeps, from 0 to 1: {measures['sweep_smoothness']:.2f}"
+            )
+        if scores := measures.get("linear_recovery_r2"):
+            listed = ", ".join(f"{parameter} {score:.2f}" for parameter, score in scores.items())
+            print(f"{name}: R² of a linear map from the top capsule: {listed}")
+    print(f"The figures are in {folder}.")
+
+
+if __name__ == "__main__":
+    COMMAND.run()
