@@ -32,7 +32,6 @@ class ImageModel(keras.Model):
         # The loss compares with the pixels at full precision, so they are not cast on entry.
         super().__init__(autocast=False, **given)
         self.hparams: Any = self.hparams_class(**settings)
-        self.loss_tracker = keras.metrics.Mean(name="loss")
         self._inference_function = functools.cache(self._trace_inference)
 
     # What a subclass writes.
@@ -131,6 +130,12 @@ class ImageModel(keras.Model):
             )
         super().compile(optimizer=optimizer, **kwargs)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras loads no optimizer for a model with its own `compile`, unless this is here.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built:
+            self.optimizer.build(self.trainable_weights)
+
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. It compiles the model if need be, and adds the boosting callback.
 
@@ -206,14 +211,17 @@ class ImageModel(keras.Model):
         return losses, outputs
 
     def train_step(self, data: Any) -> Tensors:
-        self.loss_tracker.update_state(self.learn(data)[0]["loss"])
-        return {"loss": self.loss_tracker.result()}
+        return self._track(self.learn(data)[0])
 
     def test_step(self, data: Any) -> Tensors:
         batch = self._as_batch(data)
         outputs = self(batch["images"], labels=batch.get("labels"), training=False)
-        self.loss_tracker.update_state(self.losses_of(batch, outputs)["loss"])
-        return {"loss": self.loss_tracker.result()}
+        return self._track(self.losses_of(batch, outputs))
+
+    def _track(self, losses: Tensors) -> Tensors:
+        tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        tracker.update_state(losses["loss"])
+        return {"loss": tracker.result()}
 
     # Inference.
 

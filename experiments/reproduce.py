@@ -66,7 +66,8 @@ def _rows(run: "Run", features: list[str], flags: Flags) -> list[dict[str, Any]]
     rows = []
     for task in map(protocols.task, MNIST_PROTOCOLS):
         for name in features:
-            key = f"{task.protocol} {name} {task.fit.split.fingerprint} {task.scored.split.fingerprint}"
+            images = task.fit.split.fingerprint, task.scored.split.fingerprint
+            key = " ".join([task.protocol, name, *images])
             if key not in done:
                 done[key] = [result.row() for result in evaluator.results(task, [name])]
                 files.write_json(path, done)

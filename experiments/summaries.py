@@ -119,8 +119,11 @@ class Summaries:
         return np.mean(self._pending.pop(name), axis=0)
 
     def add_checkpoint(self, step: int) -> None:
+        """Raises FloatingPointError, and writes nothing, if the model's outputs are not finite."""
         images = self._examples.read(slice(None))
         outputs = probes.outputs_of(self._model, images)
+        if not all(np.isfinite(value).all() for value in outputs.values()):
+            raise FloatingPointError
         with self._writing(step):
             shown = {name: value[:_SHOWN_IMAGES] for name, value in outputs.items()}
             pictures = {}
@@ -137,7 +140,7 @@ class Summaries:
                 tf.summary.image(name, picture[None])
             if self._model.hparams.verbose:
                 for weight in self._model.trainable_weights:
-                    tf.summary.histogram(f"weights/{weight.path}", weight.numpy())
+                    tf.summary.histogram(f"weights/{'/'.join(weight.path.split('/')[-2:])}", weight.numpy())
             self._writer.flush()
         self._project(images, outputs)
 

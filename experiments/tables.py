@@ -13,6 +13,7 @@ _CONTROLS = {
     "centred_pixels": "centred pixels",
     "untrained": "untrained encoder",
 }
+_CLASSIFIERS = {"svm": "SVM", "own": "own classifier"}
 # From Rawlinson, Ahmed and Kowadlo (2018), at the paper's size and on the real affNIST.
 _PUBLISHED = {
     ("sparse", "svm"): {"mnist": "99", "paper": "90.12"},
@@ -36,7 +37,7 @@ def _grouped(rows: Sequence[Row]) -> dict[tuple, dict[str, Row]]:
 def _name(row: Row) -> str:
     if row["features"] in _CONTROLS:
         return f"control: {_CONTROLS[row['features']]}"
-    return f"{row['mode']}, {row['preset']}, {'own classifier' if row['classifier'] == 'own' else 'SVM'}"
+    return f"{row['mode']}, {row['preset']}, {_CLASSIFIERS[row['classifier']]}"
 
 
 def _accuracy(row: Row | None) -> str:
@@ -54,7 +55,7 @@ def accuracy_table(rows: Sequence[Row]) -> Table:
         run = ["–"] * 3 if row["features"] in _CONTROLS else run
         table.append([_name(row), *run, *(_accuracy(by_protocol.get(name)) for name in _PROTOCOLS)])
     for (mode, classifier), figures in _PUBLISHED.items():
-        name = f"published: {mode}, {'own classifier' if classifier == 'own' else 'SVM'}"
+        name = f"published: {mode}, {_CLASSIFIERS[classifier]}"
         table.append([name, "–", "–", "–", *(figures.get(name, "–") for name in _PROTOCOLS)])
     return table
 

@@ -211,7 +211,10 @@ class Trainer:
             raise self._diverged("weights", self.progress.step)
         if self.summaries:
             with self._timing("pictures"):
-                self.summaries.add_checkpoint(self.progress.step)
+                try:
+                    self.summaries.add_checkpoint(self.progress.step)
+                except FloatingPointError:
+                    raise self._diverged("outputs", self.progress.step) from None
             with self._timing("checkpoints"):
                 self.checkpoints.save(self.model, self.progress, self.config.keep_every)
         else:

@@ -1,0 +1,78 @@
+"""The figures, the reproduction's report and the benchmark."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from experiments import evaluation, gallery, probes, tables
+from tests import sample_files
+from tests.running import command, refusal
+
+
+def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch):
+    flags = ["--preset=tiny", "--dataset=mnist_sample", "--max_steps=60", "--modes=sparse,cnn"]
+    flags += ["--train_size=200", "--test_size=30"]
+    command("reproduce", *flags)
+    folder = Path("runs/report-tiny")
+    rows = json.loads((folder / "results.json").read_text())["rows"]
+    kinds = {(row["mode"], row["features"]) for row in rows}
+    assert len(rows) == 4 * len(kinds) and kinds == {
+        *(("sparse", name) for name in ("latent", "pixels", "centred_pixels", "untrained")),
+        *(("cnn", name) for name in ("latent", "scores")),
+    }
+    page = (folder / "report.html").read_text()
+    assert all(f"<td>{100 * row['accuracy']:.2f} ±" in page for row in rows)
+    assert page.count('src="data:image/') == page.count("src=") == 8 and "90.12" in page
+
+    for owner, name in ((evaluation.Evaluator, "results"), (gallery, "draw_all")):
+        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("This was done already."))
+    command("reproduce", *flags)
+    assert (folder / "report.html").read_text() == page
+    assert "--seeds" in refusal("reproduce", "--seeds=one")
+
+
+def test_figures_take_their_sizes_from_the_model():
+    sample_files.write_npz(Path("x.npz"), sample_files.noise(30, 18, 21, 2))
+    sizes = "--hparams_override=num_latent_capsules=5,num_latent_atoms=3,routing=2"
+    command("train", "--preset=tiny", "--mode=dense", "--dataset=x.npz", "--max_steps=2", sizes)
+    command("visualize", "--output=figures")
+    assert {path.stem for path in Path("figures").iterdir()} == {
+        *("reconstructions", "each_capsule", "ranked_support", "atom_sweeps"),
+        *("lifetime_sparsity", "equivariance"),
+    }
+    with Image.open("figures/atom_sweeps.gif") as animation:
+        assert animation.width / animation.height == pytest.approx((2 * 42 + 2) / (2 * 18 + 2))
+
+
+def test_the_measures_tell_equivariant_codes_from_others():
+    rng = np.random.default_rng(0)
+    parameters, winners = rng.normal(size=(600, 2)), rng.integers(0, 2, 600)
+    latent = rng.normal(size=(600, 2, 3))
+    latent[:, 0, 0], latent[:, 1, 2] = parameters[:, 0], -parameters[:, 0]
+    outputs = {"latent": latent, "mask": np.ones((600, 2)), "support": np.eye(2)[winners]}
+    np.testing.assert_allclose(probes.linear_recovery(outputs, parameters), [1, 0], atol=0.06)
+
+    fade = np.linspace(0, 1, 5)[:, None, None, None] * rng.random((4, 4, 1))
+    assert probes.sweep_smoothness(fade) == pytest.approx(1)
+    assert probes.sweep_smoothness(fade[[0, 1, 0, 1]]) == pytest.approx(-1)
+
+
+def test_text_in_the_report_stays_text():
+    assert "<td>&lt;b&gt;</td>" in tables.as_html([["name"], ["<b>"]])
+
+
+def test_the_benchmark_measures_both_forms_and_both_svms(run):
+    flags = ["--preset=tiny", "--repeats=1", "--train_size=200", "--test_size=100", "--run_steps=3"]
+    command("benchmark", "--parts=step,run,svm", *flags, "--output=speed.json")
+    results = json.loads(Path("speed.json").read_text())
+    # Two convolutions, five routing products and the decoder, for 32 images.
+    products = 2 * 1024 * 81 * 16 + 3 * (382 * 64 * 16 + 5 * 288 * 8 * 256 + 256 * 64 + 128 * 1664)
+    assert results["step"]["step_gigaflops"] == pytest.approx(2 * 32 * products / 1e9)
+    assert results["step"]["plain"].keys() == results["step"]["tuned"].keys()
+    assert 0.1 < results["run"]["peak_gigabytes"] < 10
+    assert results["svm"]["ours"]["accuracy"] == pytest.approx(
+        results["svm"]["SVC"]["accuracy"], abs=0.03
+    )

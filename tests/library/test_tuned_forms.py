@@ -1,0 +1,125 @@
+"""The tuned forms against the plain ones, in values and gradients, over many shapes."""
+
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import capsules
+from capsules import frequency, vote_free
+from capsules.routing import route_stored_votes
+
+sizes = st.integers
+
+
+def values_and_gradients(function, shapes):
+    rng = np.random.default_rng(0)
+    inputs = [tf.constant(rng.normal(size=shape)) for shape in shapes]
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(inputs)
+        outputs = tf.nest.flatten(function(*inputs))
+        loss = sum(tf.reduce_sum(output * rng.normal(size=output.shape)) for output in outputs)
+    return [*outputs, *tape.gradient(loss, inputs)]
+
+
+def assert_same(tuned, plain, shapes):
+    results = values_and_gradients(tuned, shapes), values_and_gradients(plain, shapes)
+    for ours, reference in zip(*results, strict=True):
+        assert ours.shape == reference.shape
+        np.testing.assert_allclose(ours, reference, rtol=1e-8, atol=1e-9)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(
+    batch=sizes(1, 3),
+    kernel=st.tuples(sizes(1, 9), sizes(1, 9)),
+    extra=st.tuples(sizes(0, 12), sizes(0, 12)),
+    strides=st.tuples(sizes(1, 4), sizes(1, 4)),
+    channels=st.sampled_from([1, 3, 32]),
+    filters=sizes(1, 4),
+)
+@example(batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3)
+def test_frequency_convolution(batch, kernel, extra, strides, channels, filters):
+    assert_same(
+        lambda x, k: frequency.frequency_conv2d(x, k, strides),
+        lambda x, k: tf.nn.conv2d(x, k, strides, "VALID"),
+        [(batch, *np.add(kernel, extra), channels), (*kernel, channels, filters)],
+    )
+
+
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@given(
+    batch=sizes(1, 4),
+    inputs=sizes(1, 13),
+    atoms=sizes(1, 5),
+    outputs=sizes(1, 5),
+    output_atoms=sizes(1, 4),
+    iterations=sizes(1, 4),
+    leaky=st.booleans(),
+    slice_values=st.sampled_from([40, 200, 2**20]),
+)
+def test_vote_free_routing(
+    batch, inputs, atoms, outputs, output_atoms, iterations, leaky, slice_values
+):
+    with mock.patch.object(vote_free, "_SLICE_VALUES", slice_values):
+        assert_same(
+            lambda *x: vote_free.route_vote_free.python_function(*x, iterations, leaky),
+            lambda *x: route_stored_votes.python_function(*x, iterations, leaky),
+            [
+                (batch, inputs, atoms),
+                (inputs, atoms, outputs, output_atoms),
+                (outputs, output_atoms),
+            ],
+        )
+
+
+@pytest.mark.parametrize("shape", [(7, 12), (10, 5), (3, 3)])
+def test_same_padding_in_both_forms(shape):
+    images = np.random.default_rng(0).random((2, *shape, 3), "float32")
+    plain, tuned = (
+        capsules.PrimaryCaps(
+            2, 3, kernel_size=(4, 5), strides=(2, 3), padding="same", implementation=form
+        )
+        for form in ("plain", "tuned")
+    )
+    expected = plain(images)
+    tuned.build(images.shape)
+    tuned.set_weights(plain.get_weights())
+    np.testing.assert_allclose(tuned(images), expected, atol=1e-6)
+
+
+def operations(graph_def):
+    yield from graph_def.node
+    for function in graph_def.library.function:
+        yield from function.node_def
+
+
+def largest_tensor(implementation, batch):
+    model = capsules.SparseCaps(implementation=implementation)
+    model.build((None, 40, 40, 1))
+    model.compile("sgd")
+    step = tf.function(model.learn).get_concrete_function(tf.TensorSpec([batch, 40, 40, 1]))
+    nodes = list(operations(step.graph.as_graph_def(add_shapes=True)))
+    shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
+    convolutions = sum(node.op == "Conv2D" for node in nodes)
+    return max(abs(math.prod(dim.size for dim in shape.dim)) for shape in shapes), convolutions
+
+
+def test_the_paper_size_step_holds_no_votes_and_convolves_by_frequency():
+    votes = 128 * 4608 * 16 * 16
+    assert largest_tensor("plain", 128) == (votes, 2)
+    largest, convolutions = largest_tensor("auto", 128)
+    assert largest < votes / 4
+    assert convolutions == 1
+
+
+def test_small_batches_and_huge_kernels_go_the_direct_way():
+    axis = frequency.Axis(size=32, kernel=9, stride=2)
+    assert frequency.product_count(axis, axis) == 382
+    assert 1 < frequency.break_even_batch(axis, axis, 256, 256) < 32
+    wide = frequency.Axis(size=200, kernel=9, stride=2)
+    assert frequency.break_even_batch(wide, wide, 256, 256) == math.inf
