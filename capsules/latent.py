@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from capsules import checks, initializers
+from capsules.ops import is_compiling
 from capsules.routing import route_stored_votes
 from capsules.vote_free import route_vote_free
 
@@ -83,6 +84,10 @@ class LatentCaps(keras.layers.Layer):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
         route = route_stored_votes if self.implementation == "plain" else route_vote_free
+        if is_compiling():
+            # A nested function hands its shapes to its gradient. XLA then takes all its inputs
+            # for constants, and compiles again for every batch.
+            route = route.python_function
         kernel, bias = (tf.convert_to_tensor(weight) for weight in (self.kernel, self.bias))
         outputs, coupling = route(inputs, kernel, bias, self.routing, self.leaky)
         return (outputs, coupling) if self.return_coupling else outputs

@@ -47,18 +47,12 @@ def _over_outputs(carried: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
 
 def _each_slice(function: Callable, tensors: list[tf.Tensor], dtypes: tuple) -> tuple:
     """Calls a function on slice k of every tensor, and stacks what it returns."""
-    count = tensors[0].shape[0]
-
-    # `tf.map_fn` would copy the tensors, or, over indices, make XLA compile at every step.
-    def one_slice(k: tf.Tensor, stacks: list[tf.TensorArray]) -> tuple:
-        results = function(*(tensor[k] for tensor in tensors))
-        return k + 1, [stack.write(k, result) for stack, result in zip(stacks, results, strict=True)]
-
-    empty = [tf.TensorArray(dtype, count) for dtype in dtypes]
-    _, stacks = tf.while_loop(
-        lambda k, _: k < count, one_slice, (0, empty), parallel_iterations=4, maximum_iterations=count
+    return tf.map_fn(
+        lambda k: function(*(tensor[k] for tensor in tensors)),
+        tf.range(tensors[0].shape[0]),
+        fn_output_signature=dtypes,
+        parallel_iterations=4,
     )
-    return tuple(stack.stack() for stack in stacks)
 
 
 def _routing_pass(u: tf.Tensor, w: tf.Tensor, v: tf.Tensor, leaky: bool) -> _Pair:

@@ -56,13 +56,13 @@ def _step(flags: Flags, arguments: list[str]) -> Results:
         work = timings.step_gigaflops(timings.plan_for(arguments, folder))
     print(
         f"Training step:  plain {plain['step_seconds']:.3f} s, "
-f"tuned {tuned['step_seconds']:.3f} s, "
+        f"tuned {tuned['step_seconds']:.3f} s, "
         f"{plain['step_seconds'] / tuned['step_seconds']:.1f}× as fast\n"
         f"Encoding:       plain {plain['images_per_second']:.0f} images/s, "
         f"tuned {tuned['images_per_second']:.0f}, "
         f"{tuned['images_per_second'] / plain['images_per_second']:.1f}× as fast\n"
         f"Peak memory:    plain {plain['peak_gigabytes']:.1f} GB, "
-f"tuned {tuned['peak_gigabytes']:.1f} GB\n"
+        f"tuned {tuned['peak_gigabytes']:.1f} GB\n"
         f"Matrix product: {rate:.0f} GFLOP/s. The tuned step needs {work:.1f} GFLOP, and achieves "
         f"{work / tuned['step_seconds'] / rate:.0%} of that rate"
     )

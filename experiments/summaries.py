@@ -140,7 +140,9 @@ class Summaries:
                 tf.summary.image(name, picture[None])
             if self._model.hparams.verbose:
                 for weight in self._model.trainable_weights:
-                    tf.summary.histogram(f"weights/{'/'.join(weight.path.split('/')[-2:])}", weight.numpy())
+                    tf.summary.histogram(
+                        f"weights/{'/'.join(weight.path.split('/')[-2:])}", weight.numpy()
+                    )
             self._writer.flush()
         self._project(images, outputs)
 

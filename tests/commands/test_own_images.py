@@ -122,7 +122,8 @@ import sys, numpy as np, tensorflow as tf
 encoder = tf.saved_model.load("encoder")
 images = np.float32(np.load("x.npz")["images"][..., None] / 255)
 signature = encoder.signatures["serving_default"]
-np.save("out.npy", np.vstack([encoder(images[:1])["latent"], signature(images=images[1:])["latent"]]))
+first, rest = encoder(images[:1]), signature(images=images[1:])
+np.save("out.npy", np.vstack([first["latent"], rest["latent"]]))
 assert "capsules" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -111,7 +111,9 @@ def test_a_full_disk_leaves_the_last_checkpoint(run):
     assert (snapshot(run / "checkpoints"), (run / "model.keras").read_bytes()) == before
 
 
-@pytest.mark.parametrize(("save_step", "cause"), [(1, "outputs at step 61"), (5, "loss at step 62")])
+@pytest.mark.parametrize(
+    ("save_step", "cause"), [(1, "outputs at step 61"), (5, "loss at step 62")]
+)
 def test_divergence_names_its_step_and_keeps_the_checkpoints(run, save_step, cause):
     config = json.loads((run / "config.json").read_text())
     config["hparams"]["learning_rate"] = 1e30

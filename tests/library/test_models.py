@@ -104,7 +104,9 @@ def test_each_of_two_digits_is_drawn_from_its_own_capsule():
     margin = capsules.margin_loss(np.eye(16)[labels].sum(axis=1), np.linalg.norm(v, axis=2))
     model.compile()
     loss = model.test_step({"images": tf.constant(image), "labels": labels, "parts": parts})["loss"]
-    assert float(loss) == pytest.approx(float(margin[0]) + 0.005 * np.square(drawn - parts[0]).sum(), 1e-5)
+    assert float(loss) == pytest.approx(
+        float(margin[0]) + 0.005 * np.square(drawn - parts[0]).sum(), 1e-5
+    )
 
 
 def test_the_baseline_has_upstreams_size_and_learns():

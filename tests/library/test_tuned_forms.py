@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import capsules
-from capsules import frequency, vote_free
+from capsules import SparseCaps, frequency, vote_free
 from capsules.routing import route_stored_votes
 
 sizes = st.integers
@@ -123,3 +123,19 @@ def test_small_batches_and_huge_kernels_go_the_direct_way():
     assert 1 < frequency.break_even_batch(axis, axis, 256, 256) < 32
     wide = frequency.Axis(size=200, kernel=9, stride=2)
     assert frequency.break_even_batch(wide, wide, 256, 256) == math.inf
+
+
+@pytest.mark.parametrize("implementation", ["plain", "tuned", "auto"])
+@pytest.mark.parametrize("batch", [4, None])
+def test_xla_takes_the_images_as_an_argument(implementation, batch):
+    """If it took them for a constant, it would compile the step again for every batch."""
+    model = SparseCaps(
+        conv_channels=2, num_prime_capsules=2, decoder_units=[3], implementation=implementation
+    )
+    model.build((None, 18, 18, 1))
+    model.compile()
+    signature = [tf.TensorSpec([batch, 18, 18, 1])]
+    step = tf.function(model.train_step, jit_compile=True, input_signature=signature)
+    program = step.experimental_get_compiler_ir(tf.ones([4, 18, 18, 1]))("hlo")
+    (entry,) = (line for line in program.splitlines() if line.startswith("ENTRY"))
+    assert "f32[4,18,18,1]" in entry
