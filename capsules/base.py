@@ -9,11 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from capsules import checks
+from capsules import batches, checks
+from capsules.batches import Tensors
 from capsules.hparams import HParams
 from capsules.optimizer import upstream_adam
-
-Tensors = dict[str, tf.Tensor]
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
 
@@ -141,12 +140,13 @@ class ImageModel(keras.Model):
 
         Args:
             x: Images, as floats from 0 to 1 or whole numbers from 0 to 255, or a data set.
-            y: Class indices, for a supervised model.
+            y: Class indices or one-hot rows, for a supervised model.
         """
-        if isinstance(x, np.ndarray):
-            x = checks.as_images(x)
+        if isinstance(x, np.ndarray | list):
+            x = checks.as_images(checks.not_binary(np.asarray(x)))
+            y = np.asarray(y) if isinstance(y, list) else y
             self._check_labels(y)
-        if not self.built and (shape := _batch_shape(x)):
+        if not self.built and (shape := batches.shape_of(x)):
             with self.distribute_strategy.scope():
                 self.build(shape)
         if not self.compiled:
@@ -167,28 +167,24 @@ class ImageModel(keras.Model):
     def _check_labels(self, labels: Any) -> None:
         if self.num_classes is None or not isinstance(labels, np.ndarray):
             return
-        is_one_hot = labels.ndim == 2 and labels.shape[1] == self.num_classes > 2
-        if is_one_hot or not np.isin(labels, np.arange(self.num_classes)).all():
+        # Checked here too, since XLA would skip it, and to fail before any training.
+        try:
+            batches.class_indices({"labels": labels}, self.num_classes)
+        except tf.errors.InvalidArgumentError:
             raise ValueError(
-                f"Labels must be class indices from 0 to {self.num_classes - 1}; got shape "
-                f"{labels.shape} with values from {labels.min()} to {labels.max()}."
-            )
+                f"Labels must be class indices from 0 to {self.num_classes - 1}, or one-hot rows; "
+                f"got shape {labels.shape} with values from {labels.min()} to {labels.max()}."
+            ) from None
 
-    def _as_batch(self, data: Any) -> Tensors:
-        if isinstance(data, dict):
-            batch = {"images" if key == "image" else key: value for key, value in data.items()}
-            if "label" in batch:
-                batch["labels"] = batch.pop("label")
-        else:
-            images, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
-            if weights is not None:
-                raise ValueError(f"{type(self).__name__} takes no sample or class weights.")
-            batch = {"images": images} if labels is None else {"images": images, "labels": labels}
-        if self.num_classes is not None and "labels" not in batch:
-            raise ValueError("With these settings the model needs labels: fit(images, labels).")
+    def _as_batch(self, data: Any, needs_labels: bool = True) -> Tensors:
+        batch = batches.unpack(data)
+        if needs_labels and self.num_classes is not None:
+            batch["labels"] = batches.class_indices(batch, self.num_classes)
         if not self.built:
             self.build(batch["images"].shape)
-        return batch | {"images": self._pixels(batch["images"])}
+        batch["images"] = self._pixels(batch["images"])
+        batches.check_pixels(batch["images"])
+        return batch
 
     def learn(self, data: Any) -> tuple[Tensors, Tensors]:
         """Takes one optimizer step on this replica's batch.
@@ -218,6 +214,9 @@ class ImageModel(keras.Model):
         outputs = self(batch["images"], labels=batch.get("labels"), training=False)
         return self._track(self.losses_of(batch, outputs))
 
+    def predict_step(self, data: Any) -> Tensors:
+        return self(self._as_batch(data, needs_labels=False)["images"], training=False)
+
     def _track(self, losses: Tensors) -> Tensors:
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
         tracker.update_state(losses["loss"])
@@ -236,13 +235,20 @@ class ImageModel(keras.Model):
 
         Args:
             images: [N, H, W, C] or [N, H, W], as floats from 0 to 1 or whole numbers from 0
-                to 255. A memory-mapped array is read piece by piece.
+                to 255. A memory-mapped array is read piece by piece. Or a finite, batched data set.
             names: Which outputs to compute.
             batch_size: How many images to hold at once. It does not change the result.
         """
         names = [checks.one_of("names", name, self.activation_names) for name in names]
         batch_size = checks.count("batch_size", batch_size)
-        images = images if isinstance(images, np.ndarray) else np.asarray(images)
+        if isinstance(images, tf.data.Dataset):
+            if images.cardinality() == tf.data.INFINITE_CARDINALITY:
+                raise ValueError("The data set repeats for ever. Encode a finite one.")
+            pieces = [
+                self.activations(batches.unpack(b)["images"], names, batch_size) for b in images
+            ]
+            return {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
+        images = checks.not_binary(np.asarray(images))
         results: dict[str, np.ndarray] = {}
         for start in range(0, max(len(images), 1), batch_size):
             batch = checks.as_images(images[start : start + batch_size])
@@ -263,13 +269,3 @@ class ImageModel(keras.Model):
             return {name: outputs[name] for name in names}
 
         return infer
-
-
-def _batch_shape(x: Any) -> tuple | None:
-    """The shape of the images in an array or a `tf.data.Dataset`, where it can be told."""
-    spec = getattr(x, "element_spec", x)
-    if isinstance(spec, dict):
-        spec = spec.get("images", spec.get("image"))
-    elif isinstance(spec, tuple):
-        spec = spec[0]
-    return (None, *spec.shape[1:]) if hasattr(spec, "shape") else None

@@ -9,6 +9,9 @@ import numpy as np
 
 PADDINGS = ("valid", "same")
 IMPLEMENTATIONS = ("auto", "plain", "tuned")
+# Resampling and added noise overshoot a little. Another scale overshoots a lot.
+PIXEL_RANGE = (-1, 2)
+PIXEL_RULE = "Give floats from 0 to 1 (divide by 255), or whole numbers from 0 to 255."
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
@@ -47,6 +50,13 @@ def band(low: Any, high: Any) -> tuple[float, float]:
     return low, high
 
 
+def not_binary(images: np.ndarray) -> np.ndarray:
+    """Whole numbers are out of 255, so images of 0 and 1 would be all but black."""
+    if images.dtype.kind in "ui" and images.size and images.max() == 1:
+        raise ValueError("The images hold only the whole numbers 0 and 1. Cast them to float.")
+    return images
+
+
 def as_images(images: Any) -> np.ndarray:
     """Returns float32 [N, H, W, C] in [0, 1]. Whole numbers are read as 0 to 255."""
     array = np.asarray(images)
@@ -61,10 +71,8 @@ def as_images(images: Any) -> np.ndarray:
         array = array / scale
     if not np.isfinite(array).all():
         raise ValueError("The images hold NaN or infinity.")
-    # Resampling and added noise overshoot a little. Another scale overshoots a lot.
-    if array.size and (array.min() < -1 or array.max() > 2):
+    if array.size and (array.min() < PIXEL_RANGE[0] or array.max() > PIXEL_RANGE[1]):
         raise ValueError(
-            f"The pixels run from {scale * array.min():g} to {scale * array.max():g}. "
-            "Give floats from 0 to 1 (divide by 255), or whole numbers from 0 to 255."
+            f"The pixels run from {scale * array.min():g} to {scale * array.max():g}. {PIXEL_RULE}"
         )
     return array[..., None] if array.ndim == 3 else array

@@ -20,6 +20,10 @@ from capsules import checks
 from capsules.model import SparseCaps
 
 _SUPPORT_SAMPLE = 4096
+_MODEL_SETTINGS = (
+    *("conv_channels", "num_prime_capsules", "num_latent_capsules", "num_latent_atoms"),
+    *("mask_type", "learning_rate"),
+)
 
 
 def _support_clues(capsules: np.ndarray) -> np.ndarray:
@@ -55,7 +59,7 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         masked: Return mask·v, which is what the decoder was trained on. By default the
             codes are v, as upstream's are, and `inverse_transform` estimates their mask by
             a regression, which makes its images somewhat less exact.
-        hparams: Any other settings of `SparseCaps`.
+        hparams: Any settings of `SparseCaps`. They override those above.
         random_state: Seeds the weights and the order of the images.
         verbose: As in Keras's `fit`.
 
@@ -106,27 +110,21 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
         rng = check_random_state(self.random_state)
         with _seeded_initializers(rng.randint(2**31 - 1)):
-            model = SparseCaps(
-                conv_channels=self.conv_channels,
-                num_prime_capsules=self.num_prime_capsules,
-                num_latent_capsules=self.num_latent_capsules,
-                num_latent_atoms=self.num_latent_atoms,
-                mask_type=self.mask_type,
-                learning_rate=self.learning_rate,
-                **self.hparams or {},
-            )
+            settings = {name: getattr(self, name) for name in _MODEL_SETTINGS}
+            model = SparseCaps(**settings | (self.hparams or {}))
             model.build(images.shape)
         if model.num_classes is not None or not model.hparams.remake:
             raise ValueError("CapsuleTransformer learns without labels; these settings need them.")
         model.fit(
             _Shuffled(images, batch_size, rng), epochs=epochs, shuffle=False, verbose=self.verbose
         )
-        self.model_ = model
-        self._n_features_out = self.num_latent_capsules * self.num_latent_atoms
 
         # The mask comes from the couplings, which a code no longer holds.
         sample = images[rng.permutation(len(images))[:_SUPPORT_SAMPLE]]
         outputs = model.activations(sample, ["latent", "support"])
+        if not np.isfinite(outputs["latent"]).all():
+            raise ValueError("Training diverged. Lower learning_rate.")
+        self.model_, self._n_features_out = model, outputs["latent"][0].size
         self.support_model_ = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 3, 7)))
         self.support_model_.fit(_support_clues(outputs["latent"]), outputs["support"])
         return self
@@ -164,8 +162,11 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         return side, side
 
     def _as_images(self, X: np.ndarray) -> np.ndarray:
-        if math.prod(X.shape[1:]) != math.prod(self.image_shape_):
-            raise ValueError(f"Expected images of shape {self.image_shape_}; got {X.shape[1:]}.")
+        shape = self.image_shape_
+        if X.shape[1:] != (math.prod(shape),) and (*X.shape[1:], 1)[:3] != (*shape, 1)[:3]:
+            raise ValueError(f"Expected images of shape {shape}, or flat rows; got {X.shape[1:]}.")
+        if self.scale_ == 255 and 0 < X.max() <= 1:
+            raise ValueError("These pixels are out of 1, and fit's were out of 255. Scale alike.")
         return checks.as_images(X.reshape(-1, *self.image_shape_) / self.scale_)
 
 

@@ -1,5 +1,9 @@
 """Vector maths that stays finite, with a finite gradient, at zero."""
 
+from collections.abc import Callable
+from typing import Any
+
+import keras
 import tensorflow as tf
 
 
@@ -9,8 +13,16 @@ def widen(x: tf.Tensor) -> tf.Tensor:
     return x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
 
 
+def _as_layer(function: Callable, vectors: keras.KerasTensor, **arguments: Any) -> Any:
+    """Lets a function take part in a functional model, and be saved with it."""
+    return keras.layers.Lambda(function, arguments=arguments, dtype=keras.config.floatx())(vectors)
+
+
+@keras.saving.register_keras_serializable(package="capsules")
 def length(vectors: tf.Tensor, axis: int = -1, keepdims: bool = False) -> tf.Tensor:
     """Returns the Euclidean length |v| along `axis`. Its gradient at v = 0 is 0."""
+    if isinstance(vectors, keras.KerasTensor):
+        return _as_layer(length, vectors, axis=axis, keepdims=keepdims)
     squared = tf.reduce_sum(tf.square(widen(vectors)), axis, keepdims=keepdims)
     is_zero = tf.equal(squared, 0)
     # The root must never see the zero: masking its result alone leaves a NaN gradient.
@@ -18,8 +30,11 @@ def length(vectors: tf.Tensor, axis: int = -1, keepdims: bool = False) -> tf.Ten
     return tf.where(is_zero, tf.zeros_like(root), root)
 
 
+@keras.saving.register_keras_serializable(package="capsules")
 def squash(vectors: tf.Tensor, axis: int = -1) -> tf.Tensor:
     """Returns s·|s| / (1 + |s|²): the same direction, with a length below 1."""
+    if isinstance(vectors, keras.KerasTensor):
+        return _as_layer(squash, vectors, axis=axis)
     vectors = widen(vectors)
     norm = length(vectors, axis, keepdims=True)
     return vectors * (norm / (1 + tf.square(norm)))

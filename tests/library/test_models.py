@@ -79,6 +79,41 @@ def test_a_data_set_of_oblong_colour_images():
     model.fit(tf.data.Dataset.from_tensor_slices(images).batch(2), shuffle=False, verbose=0)
     assert model.sparse_mask.steps.numpy() == 3
     assert model.decode(model.encode(images)).shape == images.shape
+    streamed = model.encode(tf.data.Dataset.from_tensor_slices({"image": images}).batch(2))
+    np.testing.assert_allclose(streamed, model.encode(list(images)), atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_one_hot_labels_mean_what_indices_do(classes):
+    model = capsules.ConvNet(num_classes=classes, conv_channels=2, hidden_units=4)
+    model.compile()
+    labels = LABELS[:8] % classes
+    one_hot = np.eye(classes)[labels]
+    assert model.test_on_batch(IMAGES[:8], one_hot) == model.test_on_batch(IMAGES[:8], labels)
+
+
+@pytest.mark.parametrize(
+    ("method", "images", "labels", "cause"),
+    [
+        *((method, np.float32(IMAGES), LABELS, "divide by 255") for method in ("fit", "predict")),
+        ("evaluate", IMAGES, LABELS + 100, "from 0 to 9"),
+        ("evaluate", IMAGES, np.ones((200, 10)), "one-hot"),
+    ],
+)
+def test_bad_values_in_a_data_set_are_named(method, images, labels, cause):
+    model = capsules.ConvNet(conv_channels=2, hidden_units=4)
+    model.compile()
+    with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
+        getattr(model, method)(tf.data.Dataset.from_tensors((images, labels)), verbose=0)
+
+
+def test_length_and_squash_are_saved_with_a_functional_model(tmp_path):
+    inputs = keras.Input((3, 2))
+    keras.Model(inputs, capsules.length(capsules.squash(inputs))).save(tmp_path / "head.keras")
+    model = keras.models.load_model(tmp_path / "head.keras")
+    np.testing.assert_allclose(
+        model(np.array([[[3.0, 4], [0, 0], [1, 0]]])), [[25 / 26, 0, 0.5]], 1e-6
+    )
 
 
 @pytest.mark.parametrize("loss_type", ["softmax", "sigmoid"])
@@ -129,6 +164,7 @@ def test_the_rate_decays_smoothly_to_its_floor():
     ("use", "cause"),
     [
         (lambda model: model.encode(IMAGES.astype(float)), "divide by 255"),
+        (lambda model: model.encode(IMAGES // 128), "0 and 1"),
         (lambda model: model.encode(IMAGES * np.nan), "NaN"),
         (lambda model: model.encode(IMAGES[:, :20]), r"shape \(28, 28, 1\)"),
         (lambda model: model.encode(IMAGES[0]), "height, width"),
@@ -162,6 +198,9 @@ def test_the_transformer_clones_pickles_and_inverts():
     codes = fitted.transform(rows)
     assert codes.shape == (200, len(fitted.get_feature_names_out())) == (200, 256)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(fitted)).transform(rows), codes, atol=1e-6)
+    for unlike, cause in ((rows / 255, "Scale alike"), (rows.reshape(200, 14, 56), "shape")):
+        with pytest.raises(ValueError, match=cause):
+            fitted.transform(unlike)
     assert clone(fitted).get_params() == fitted.get_params()
 
     assert np.square(fitted.inverse_transform(codes) - rows).mean() < 0.8 * rows.var(axis=0).mean()
