@@ -36,7 +36,7 @@ def read_mnist(request: Request) -> Contents:
         absent = f"MNIST is not in {folder}" if folder.exists() else f"{folder} does not exist"
         raise tfds.Unavailable(
             f"{absent}, and MNIST cannot be downloaded now. Point --data_dir at its four IDX "
-            "files, or use the bundled sample by adding _sample to the name: "
+            "files, give other files as --dataset, or add _sample to the name for the bundled one: "
             "--dataset=mnist_sample."
         )
     contents = tfds.read("mnist", request)

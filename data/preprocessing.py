@@ -101,13 +101,15 @@ class Preprocessing:
             crop = (recipe.cropped, recipe.cropped) if image_size is None else size
             size = _size([round(side * recipe.resized / recipe.cropped) for side in crop])
         margin = _MNIST_MARGIN if source.is_mnist else 0
+        pad = margin if pad is None else pad
         return cls(
             size=size,
             channels=channels,
             source_size=None if source.train._mixed_sizes else (height, width),
             crop=crop,
-            pad=margin if pad is None else pad,
-            shift=margin if shift is None else shift,
+            pad=pad,
+            # A digit has about two blank pixels around it, and should stay in the frame.
+            shift=min(margin, pad + 2) if shift is None else shift,
             invert=invert,
             flip=recipe is not None and recipe.flip,
             jitter=recipe is not None,

@@ -31,7 +31,7 @@ class Contents:
     """A data set as it is stored, before anything is held out.
 
     Attributes:
-        splits: {"train", "test"} or {"all"}.
+        splits: {"train", "test"}, perhaps with "val", or {"all"}.
         class_names: The text of each class index, if there are labels.
         title: What results call the set. Files are called by their name.
         unit: What results count.
@@ -61,7 +61,7 @@ class Source:
         description: Names the data in results.
         train: The images to train on.
         test: The images to score on: the source's own, or held out.
-        splits: The source's own splits, whole and in order: {"train", "test"} or {"all"}.
+        splits: The source's own splits, whole and in order, as in `Contents`.
         class_names: The original label of each class index, as text, or None without labels.
         notes: Sentences that the user should see, on fallbacks, hold-outs and skipped files.
         family: Picks the default preprocessing.

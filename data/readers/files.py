@@ -9,6 +9,9 @@ from data.errors import DataError
 
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 
+# A folder that holds this file is a program's output, and no part of any data set around it.
+OUTPUT_MARKER = ".not-data"
+
 
 def visible(folder: Path) -> list[Path]:
     """A folder's entries, in order, without hidden files and what file managers leave."""
@@ -26,10 +29,10 @@ def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pat
     if real in ancestors:
         return
     for entry in visible(folder):
-        if entry.is_dir():
-            yield from walk(entry, ancestors | {real})
-        else:
+        if not entry.is_dir():
             yield entry
+        elif not (entry / OUTPUT_MARKER).exists():
+            yield from walk(entry, ancestors | {real})
 
 
 def assign_roles(folder: Path, names: Iterable[str]) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Folders of image files: flat, a folder for each class, or train/ and test/ above those."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from data.readers import files, image_files
 from data.source import Contents
 from data.split import Shape, Split
 
-_TRAIN_NAMES = ("train", "training")
-# By priority: a validation folder serves as the test split only where there is no other.
-_TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+_SPLIT_WORDS = {"train": "train(ing)?", "test": "test(ing)?", "val": "val(id(ation)?)?"}
+# Among more folders than this, names like freight_train and test_tube are classes.
+_MOST_SPLIT_FOLDERS = 4
 
 _Relative = tuple[str, ...]  # A path below the data set's folder, as its parts.
 
@@ -34,9 +35,13 @@ def read(path: Path) -> Contents:
         notes.append(f"Skipped files that are not images of a known type: {files.some(skipped)}.")
 
     groups, depth = _group_by_split(root, sorted(paths), notes)
-    indices, class_names = labels.index_classes(
-        {role: _class_folders(root, group, depth) for role, group in groups.items()}
-    )
+    classes = {role: _class_folders(root, group, depth) for role, group in groups.items()}
+    if (seen := classes.get("train")) and (tested := classes["test"]):
+        if unseen := sorted(set(tested) - set(seen)):
+            notes.append(f"Some test folders are no training class: {files.some(unseen)}.")
+        if set(unseen) == set(tested):  # Keras has unlabelled images put in test/unknown.
+            classes["test"] = None
+    indices, class_names = labels.index_classes(classes)
     sizes, channels = _survey([paths[name] for group in groups.values() for name in group])
     height, width = image_files.commonest(sizes)
     mixed_sizes = len(set(sizes)) > 1
@@ -68,21 +73,35 @@ def _group_by_split(
 ) -> tuple[dict[str, list[_Relative]], int]:
     """Each split's files, and the depth at which class folders would be."""
     depth = _wrapping_depth(names)
-    folders = {name[depth].lower(): name[depth] for name in names if len(name) > depth + 1}
-    train = next((folders[key] for key in _TRAIN_NAMES if key in folders), None)
-    test = next((folders[key] for key in _TEST_NAMES if key in folders), None)
-    if train is None or test is None:
-        if test and all(key in _TEST_NAMES for key in folders):
+    folders = {name[depth] for name in names if len(name) > depth + 1}
+    roles = _split_folders(folders)
+    if "train" not in roles or len(roles) < 2:
+        if "train" not in roles and 1 < len(roles) == len(folders):
             raise DataError(f"{root} has no train folder. Give --dataset one of its folders.")
         return {"all": names}, depth
-    notes.extend(files.unused_note((name[depth] for name in names), (train, test)))
-    if not test.lower().startswith("test"):
-        notes.append(f"The folder {test} serves as the test split.")
+    notes.extend(files.unused_note((name[depth] for name in names), roles.values()))
+    if "test" not in roles:
+        roles["test"] = roles.pop("val")
+        notes.append(f"The folder {roles['test']} serves as the test split.")
+    elif "val" in roles:
+        notes.append(f"The folder {roles['val']} is encoded, but neither trained nor scored on.")
     groups = {
-        role: [name for name in names if name[depth] == folder]
-        for role, folder in (("train", train), ("test", test))
+        role: [name for name in names if name[depth] == folder] for role, folder in roles.items()
     }
     return groups, depth + 1
+
+
+def _split_folders(folders: Collection[str]) -> dict[str, str]:
+    """The folder of each split: train, or, among a few folders, training_set or seg_train."""
+    roles = {}
+    for role, word in _SPLIT_WORDS.items():
+        found = [name for name in folders if re.fullmatch(word, name.lower())]
+        if not found and len(folders) <= _MOST_SPLIT_FOLDERS:
+            among_others = rf"(?<![a-z]){word}(set|data|images)?(?![a-z])"
+            found = [name for name in folders if re.search(among_others, name.lower())]
+        if found:
+            roles[role] = min(found)
+    return roles if len(set(roles.values())) == len(roles) else {}
 
 
 def _wrapping_depth(names: list[_Relative]) -> int:

@@ -44,7 +44,9 @@ def test_class_folders_among_clutter(tmp_path):
     assert data.load(str(tmp_path)).splits["all"].fingerprint == split.fingerprint
 
 
-@pytest.mark.parametrize(("train", "test"), [("train", "test"), ("Training", "val")])
+@pytest.mark.parametrize(
+    ("train", "test"), [("train", "test"), ("Training", "val"), ("training_set", "TestSet")]
+)
 def test_train_and_test_folders_share_their_classes(tmp_path, train, test):
     files.write_image_folder(tmp_path / train, files.noise(3, 6, 6), ["a", "b", "c"])
     files.write_image_folder(tmp_path / test, files.noise(1, 6, 6), ["c"])
@@ -132,3 +134,18 @@ def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path):
     (tmp_path / "huge.pgm").write_bytes(b"P5 10000 9000 255\n")  # A header, and no pixels.
     with pytest.raises(data.DataError, match=r"huge\.pgm has more than 80,000,000 pixels"):
         data.load(str(tmp_path))
+
+
+def test_a_third_split_is_kept_and_unknown_test_images_have_no_labels(tmp_path):
+    for folder, classes in (("train", "aabb"), ("val", "ab"), ("test", ["unknown"])):
+        files.write_image_folder(tmp_path / folder, files.noise(len(classes), 6, 6), list(classes))
+    source = data.load(str(tmp_path))
+    assert {name: len(s) for name, s in source.splits.items()} == {"train": 4, "val": 2, "test": 1}
+    assert source.class_names == ("a", "b") and source.splits["test"].labels is None
+    assert source.test.names[0].startswith("train/")
+
+
+def test_classes_that_sound_like_splits(tmp_path):
+    classes = ["cat", "dog", "freight_train", "owl", "test_tube"]
+    files.write_image_folder(tmp_path, files.noise(5, 6, 6), classes)
+    assert data.load(str(tmp_path)).class_names == tuple(classes)

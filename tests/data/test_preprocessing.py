@@ -128,3 +128,7 @@ def test_dark_ink_gets_a_hint_and_is_inverted_before_padding(source_of):
 def test_bad_settings_name_their_flag(sample, settings, flag):
     with pytest.raises(data.DataError, match=flag):
         Preprocessing.for_source(sample, **settings)
+
+
+def test_unpadded_digits_shift_by_two():
+    assert data.Preprocessing.for_source(data.load("mnist_sample"), pad=0).shift == 2
