@@ -20,7 +20,7 @@ demo: $(INSTALLED)
 	@echo "Now try: $(BIN)/tensorboard --logdir $(DEMO)"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

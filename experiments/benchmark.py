@@ -136,7 +136,7 @@ def main(flags: Flags) -> None:
     from experiments.config import versions
 
     parts = chosen(flags, "parts", PARTS)
-    output = flags.output and files.check_output(flags.output)
+    output = flags.output and files.check_output(flags.output, files.mentions("hardware"))
     arguments = [
         f"--preset={flags.preset}",
         f"--precision={flags.precision}",

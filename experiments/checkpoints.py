@@ -39,6 +39,11 @@ class Checkpoints:
         matches = map(_NAME.fullmatch, files.names_in(self.folder))
         return sorted(int(match[1]) for match in matches if match)
 
+    def paths(self) -> list[str]:
+        """Newest first, and then `model.keras`, which is all that a passed-on run may have."""
+        copy = [self.newest_model] if files.gfile.exists(self.newest_model) else []
+        return [*map(self.path, reversed(self.steps())), *copy]
+
     def save(self, model: keras.Model, progress: Progress, keep_every: int = 0) -> None:
         with files.writing(self.path(progress.step)) as draft:
             model.save(draft)
@@ -60,11 +65,8 @@ class Checkpoints:
             raise UserError(
                 f"{self.run_folder} has no checkpoint at --step={step}. It has: {kept}."
             )
-        paths = [self.path(each) for each in (reversed(steps) if step is None else [step])]
-        if not paths and files.gfile.exists(self.newest_model):  # Runs get passed on like this.
-            paths = [self.newest_model]
         warnings = []
-        for path in paths:
+        for path in self.paths() if step is None else [self.path(step)]:
             try:
                 progress = _load(path, model)
             except (

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zipfile
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,6 +13,14 @@ from experiments.errors import UserError
 from experiments.runs import Run
 
 _NO_LABEL = -1
+
+
+def holds_codes(path: str) -> bool:
+    try:
+        with files.local_copy(path) as local, zipfile.ZipFile(local) as archive:
+            return {"latent.npy", "step.npy"} <= set(archive.namelist())
+    except zipfile.BadZipFile:
+        return False
 
 
 def write_codes(

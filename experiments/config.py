@@ -8,9 +8,11 @@ from typing import Any
 import keras
 
 import capsules
+from capsules import checks
 from capsules.base import ImageModel
 from data import Preprocessing, Source
 from experiments.errors import UserError, blame_settings
+from experiments.modes import MODES
 
 # Raise this when an older release could misread a run, and migrate in `from_json`.
 FORMAT_VERSION = 1
@@ -87,8 +89,11 @@ class RunConfig:
             fields["data"] = fields["data"] and DataRecord(**fields["data"])
             fields["preprocessing"] = Preprocessing.from_dict(fields["preprocessing"])
             fields["hparams"] = all_hparams(fields["model"], fields["hparams"])
+            checks.one_of("mode", fields["mode"], MODES)
+            for name in ("seed", "batch_size", "max_steps", "save_step", "keep_every"):
+                checks.count(name, fields[name], least=0)
             return cls(**fields)
-        except (AttributeError, KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path} is damaged or from a newer sparsecaps ({error}). Restore it, or upgrade."
             ) from error

@@ -12,7 +12,7 @@ from experiments.errors import UserError
 COMMAND = Command("encode", __doc__)
 COMMAND.run_flags()
 COMMAND.data_flags("the run's own")
-COMMAND.flag(flags.DEFINE_string, "split", None, "train or test. By default, every image.")
+COMMAND.flag(flags.DEFINE_string, "split", None, "train, test or val. By default, every image.")
 COMMAND.flag(flags.DEFINE_bool, "couplings", False, "Also write the couplings, which are large.")
 COMMAND.flag(flags.DEFINE_string, "output", "codes.npz", "The file to write.")
 
@@ -20,14 +20,12 @@ COMMAND.flag(flags.DEFINE_string, "output", "codes.npz", "The file to write.")
 @COMMAND.main
 def main(flags: Flags) -> None:
     from experiments import files
-    from experiments.code_files import write_codes
+    from experiments.code_files import holds_codes, write_codes
     from experiments.runs import Run
 
-    output = files.check_output(flags.output)
+    output = files.check_output(flags.output, holds_codes)
     run = Run.open(flags.run_dir, flags.step)
     source, preprocessing = run.load_data(flags, quiet=True)
-    if files.is_same(output, source.dataset):
-        raise UserError(f"--output={output} is the data set itself. Choose another name.")
     splits = source.splits
     if flags.split not in (None, "all"):
         if flags.split not in splits:

@@ -21,7 +21,7 @@ def main(flags: Flags) -> None:
 
     run = Run.open(flags.run_dir, flags.step)
     folder = files.normalise(flags.output or run.path("saved_model"))
-    export_encoder(run.model, folder)
+    export_encoder(run, folder)
     height, width, channels = run.model.image_shape
     inverted = ", with light and dark swapped" if run.config.preprocessing.invert else ""
     print(

@@ -7,18 +7,21 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from data.readers.files import OUTPUT_MARKER
 from experiments.errors import UserError, brief
 
 gfile = tf.io.gfile
 
 PARTIAL_PREFIX = ".partial-"
 FILE_ERRORS = (OSError, tf.errors.OpError)
+
+_HEAD_BYTES = 4096
 
 
 def normalise(path: str) -> str:
@@ -29,10 +32,6 @@ def normalise(path: str) -> str:
 
 def is_local(path: str) -> bool:
     return "://" not in path
-
-
-def is_same(path: str, other: str) -> bool:
-    return os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
 
 
 def join(*parts: str) -> str:
@@ -95,11 +94,32 @@ def local_copy(path: str) -> Iterator[str]:
         yield copy
 
 
-def check_output(path: str) -> str:
-    """Refuses a file that could not be written, before any long work is spent on it."""
+def claim_folder(folder: str) -> None:
+    """Marks a new folder of ours, so that its pictures never join a data set around it."""
+    if all(name.startswith(".") for name in names_in(folder)):
+        write_text(join(folder, OUTPUT_MARKER), "")
+
+
+def mentions(word: str) -> Callable[[str], bool]:
+    """A test for `check_output`: whether a JSON file has this key."""
+
+    def test(path: str) -> bool:
+        with gfile.GFile(path, "rb") as file:
+            return f'"{word}":'.encode() in file.read(_HEAD_BYTES)
+
+    return test
+
+
+def check_output(path: str, is_earlier_output: Callable[[str], bool]) -> str:
+    """Refuses a file that cannot or should not be written, before any long work is spent."""
     path = normalise(path)
     if gfile.isdir(path):
         raise UserError(f"--output={path} is a folder. Name a file.")
+    if gfile.exists(path) and gfile.stat(path).length and not is_earlier_output(path):
+        raise UserError(
+            f"{path} exists and this command did not write it, so it is left alone. "
+            "Choose another --output."
+        )
     if is_local(path):
         folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):

@@ -201,6 +201,7 @@ def _accuracy_curves(subject: Subject) -> tuple[str, dict[str, np.ndarray]]:
 
 def draw_all(subjects: Sequence[Subject], folder: str) -> dict[str, dict[str, Any]]:
     """Draws each run, in a folder of its own if there are several, and then their comparison."""
+    files.claim_folder(folder)
     if len({subject.name for subject in subjects}) < len(subjects):
         for number, subject in enumerate(subjects, 1):
             subject.name += f"-{number}"

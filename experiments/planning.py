@@ -8,6 +8,7 @@ import psutil
 
 import data
 from experiments import files, runs
+from experiments.checkpoints import Checkpoints
 from experiments.command import Flags
 from experiments.config import DataRecord, RunConfig, all_hparams
 from experiments.errors import UserError, blame_settings
@@ -52,6 +53,7 @@ def plan_run(flags: Flags) -> Plan:
         if "validate" not in given:
             settings["validate"] = stored.data.validate
         if dataset in (None, stored.data.dataset):
+            runs.check_data_is_there(str(folder), stored.data)
             dataset, data_dir = stored.data.dataset, data_dir or stored.data.data_dir
 
     mode, preset = MODES[settings["mode"]], PRESETS[settings["preset"]]
@@ -92,7 +94,11 @@ def plan_run(flags: Flags) -> Plan:
         chosen=sorted((given & set(_FIXED_FLAGS)) | set(overrides)),
     )
     if stored is not None:
-        config = _continued(folder, stored, config, given, is_named)
+        try:
+            config = _continued(folder, stored, config, given, is_named)
+        except UserError:
+            if Checkpoints(folder).paths():  # With nothing saved, other settings lose nothing.
+                raise
     _check_fits(config, source)
     return Plan(folder, config, source)
 

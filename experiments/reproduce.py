@@ -86,7 +86,10 @@ def main(flags: Flags) -> None:
     if not flags.seeds or not all(seed.isdecimal() for seed in flags.seeds):
         raise UserError(f"--seeds takes whole numbers, as in 0,1; got {','.join(flags.seeds)!r}.")
     folder = files.normalise(flags.output or files.join(RUNS_ROOT, f"report-{flags.preset}"))
-    report = files.check_output(files.join(folder, "report.html"))
+    path = files.check_output(files.join(folder, "results.json"), files.mentions("protocol"))
+    report = files.check_output(
+        files.join(folder, "report.html"), lambda _: files.gfile.exists(path)
+    )
     passed_on = ("preset", "dataset", "data_dir", "max_steps")
     shared = [f"--{name}={flags[name].value}" for name in passed_on if flags[name].value]
 
@@ -98,7 +101,7 @@ def main(flags: Flags) -> None:
             rows += _rows(run, ["latent"] if rows else ["latent", *_CONTROLS], flags)
             first_runs.setdefault(mode, run)
 
-    path, figures = files.join(folder, "results.json"), files.join(folder, "figures")
+    figures = files.join(folder, "figures")
     results = files.read_json(path) if files.gfile.exists(path) else {}
     if results.get("rows") != rows or not files.gfile.isdir(figures):
         examples = min(flags.test_size or DEFAULT_EXAMPLES, DEFAULT_EXAMPLES)

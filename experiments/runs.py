@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from capsules.base import ImageModel
 from experiments import files
 from experiments.checkpoints import Checkpoints, Progress
 from experiments.command import Flags, note
-from experiments.config import RunConfig
+from experiments.config import DataRecord, RunConfig
 from experiments.errors import UserError
 from experiments.locks import LOCK_NAME
 
@@ -19,7 +20,7 @@ CONFIG_NAME = "config.json"
 
 # Names the run that was trained last from this working folder, wherever it lies.
 _LATEST = Path(RUNS_ROOT, ".latest")
-_CLUTTER = (LOCK_NAME, ".DS_Store", "Thumbs.db")
+_CLUTTER = (LOCK_NAME, files.OUTPUT_MARKER, ".DS_Store", "Thumbs.db")
 
 
 def default_folder(mode: str, preset: str, source: data.Source, seed: int) -> str:
@@ -46,6 +47,7 @@ def read_config(folder: str) -> RunConfig | None:
 
 
 def write_config(folder: str, config: RunConfig) -> None:
+    files.claim_folder(folder)
     files.write_json(files.join(folder, CONFIG_NAME), config.to_json())
 
 
@@ -118,9 +120,15 @@ class Run:
         if record is not None and is_own:
             dataset, validate = record.dataset, record.validate
             data_dir = data_dir or record.data_dir
-        source = data.load(
-            dataset, data_dir, validate=validate, seed=self.config.seed, download=download
+            check_data_is_there(self.folder, record)
+        load = functools.partial(
+            data.load, dataset, data_dir, seed=self.config.seed, download=download
         )
+        if record is not None and record.validate and not is_own:
+            # The run's own images, moved elsewhere, keep their validation split.
+            with contextlib.suppress(data.DataError):
+                validate = load(validate=True).train.fingerprint == record.fingerprint
+        source = load(validate=validate)
         notes = [*source.notes, *preprocessing.hints(source.train)]
         if record is not None and is_own:
             if source.train.fingerprint == record.fingerprint:
@@ -135,6 +143,14 @@ class Run:
             if not (quiet and "held out" in text):
                 note(text)
         return source, preprocessing
+
+
+def check_data_is_there(folder: str, record: DataRecord) -> None:
+    if os.path.isabs(record.dataset) and not os.path.exists(record.dataset):
+        raise UserError(
+            f"{folder} was trained on {record.dataset}, which is gone. "
+            "Give its new place, or other images, as --dataset."
+        )
 
 
 def _names_same(given: str | None, recorded: str) -> bool:

@@ -110,14 +110,23 @@ class FastSVC:
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """[N, classes]: the duels that each class wins, plus under half a vote for confidence."""
-        weights = scipy.sparse.lil_array((len(self._pairs), len(self._vectors)))
-        duels = np.zeros((len(self._pairs), self._classes))  # +1 for the first class, −1 the second
-        for index, (support, values) in enumerate(self._solutions):
-            weights[index, support] = values
-            duels[index, self._pairs[index]] = 1, -1
-        decisions = self._biases + _kernel_product(
-            features - self._centre, self._vectors, weights.T.tocsr(), self._gamma
-        )  # [N, pairs]
-        votes = (decisions > 0) @ np.maximum(duels, 0) + (decisions <= 0) @ np.maximum(-duels, 0)
-        confidence = decisions @ duels
-        return votes + confidence / (3 * (np.abs(confidence) + 1))
+        sizes = [len(support) for support, _ in self._solutions]
+        rows, values = (np.concatenate(part) for part in zip(*self._solutions, strict=True))
+        weights = scipy.sparse.csr_array(
+            (values, (rows, np.repeat(np.arange(len(sizes)), sizes))),
+            shape=(len(self._vectors), len(sizes)),
+        )  # [support vectors, pairs]
+        one_hot = scipy.sparse.eye_array(self._classes, format="csr")
+        first, second = (one_hot[side] for side in np.transpose(self._pairs))  # [pairs, classes]
+
+        def score(block: np.ndarray) -> np.ndarray:
+            decisions = _kernel_product(block, self._vectors, weights, self._gamma) + self._biases
+            votes = (decisions > 0) @ first + (decisions <= 0) @ second
+            confidence = decisions @ (first - second)
+            return votes + confidence / (3 * (np.abs(confidence) + 1))
+
+        # A thousand classes make half a million pairs.
+        blocks = np.array_split(
+            features - self._centre, len(features) * len(sizes) // _BLOCK_VALUES + 1
+        )
+        return np.concatenate([score(block) for block in blocks])

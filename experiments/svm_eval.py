@@ -63,11 +63,11 @@ def main(flags: Flags) -> None:
     classifier = Classifier.from_flag(
         flags.classifier, flags[f"{flags.classifier}_hparams_override"].value
     )
-    output = flags.output and files.check_output(flags.output)
+    output = flags.output and files.check_output(flags.output, files.mentions("protocol"))
     if flags.affnist_dir and data.find_affnist(flags.affnist_dir, download=flags.download) is None:
         raise UserError(f"There is no affNIST test set in {flags.affnist_dir}. Add --download.")
 
-    plans = []
+    opened = []
     for folder in flags.run_dir or [None]:
         run = Run.open(folder, flags.step)
         source, preprocessing = run.load_data(flags)
@@ -82,8 +82,12 @@ def main(flags: Flags) -> None:
             test_size=flags.test_size,
             labels_per_class=flags.labels_per_class,
         )
-        protocol_names = protocol_names or protocols.defaults()
-        plans.append((run, source, [protocols.task(name) for name in protocol_names]))
+        opened.append((run, source, protocols))
+    protocol_names = protocol_names or min((p.defaults() for _, _, p in opened), key=len)
+    plans = [
+        (run, source, [protocols.task(name) for name in protocol_names])
+        for run, source, protocols in opened
+    ]
     if len({source.test.fingerprint for _, source, _ in plans}) > 1:
         raise UserError(
             "An ensemble's runs must have the same test images. Train them on one data set, "

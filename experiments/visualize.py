@@ -35,7 +35,10 @@ def main(flags: Flags) -> None:
         if scores := measures.get("linear_recovery_r2"):
             listed = ", ".join(f"{parameter} {score:.2f}" for parameter, score in scores.items())
             print(f"{name}: R² of a linear map from the top capsule: {listed}")
-    print(f"The figures are in {folder}.")
+    if any(name.endswith(".png") for name in files.names_in(folder)):
+        print(f"The figures are in {folder}.")
+    else:
+        print("There is nothing to draw: a model without capsules has figures for MNIST only.")
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ def test_a_folder_of_ink_on_paper(capsys):
     command("encode", "--dataset=light.npz", "--noinvert", "--output=light")
     np.testing.assert_allclose(np.load("light")["latent"][0], codes["latent"][0], atol=1e-5)
     assert "no labels" in refusal("svm_eval", "--dataset=light.npz")
-    assert "data set itself" in refusal("encode", "--dataset=light.npz", "--output=light.npz")
+    assert "left alone" in refusal("encode", "--dataset=light.npz", "--output=light.npz")
     assert "--split=test" in refusal("encode", "--dataset=light.npz", "--split=test")
 
 
@@ -208,3 +208,35 @@ def test_bad_checkpoints_are_named():
     Path("cut.data-00000-of-00001").write_bytes(b"short")
     assert "cut off" in refusal("import_checkpoint", "--checkpoint=cut")
     assert not Path("runs").exists()
+
+
+def test_an_output_replaces_only_an_earlier_output(run):
+    write.write_npz(Path("x.npz"), IMAGES, LABELS)
+    tf.saved_model.save(tf.Module(), "mine")
+    Path("notes.json").write_text('{"mine": 1}')
+    before = snapshot(Path())
+    for name, output in (
+        *(("encode", path) for path in ("x.npz", "notes.json", run / "model.keras")),
+        *(("svm_eval", path) for path in ("x.npz", "notes.json")),
+        ("benchmark", "notes.json"),
+        ("export", "mine"),
+    ):
+        assert "left alone" in refusal(name, f"--output={output}")
+    assert snapshot(Path()) == before
+
+
+def test_a_run_may_lie_among_its_images_and_outlive_their_move(monkeypatch, tmp_path):
+    monkeypatch.chdir(write.write_image_folder(tmp_path / "photos", IMAGES, LABELS))
+    command("train", *BRIEF, ONE_PASS, "--dataset=.", "--validate")
+    command("visualize", "--output=figures", "--examples=10")
+    for _ in range(2):
+        command("encode")
+        command("svm_eval", "--output=rows.json")
+    assert list(np.load("codes.npz")["class_names"]) == ["0", "1"]
+    assert len(np.load("codes.npz")["latent"]) == 20
+
+    monkeypatch.chdir(tmp_path)
+    Path("photos").rename("moved")
+    assert "which is gone" in refusal("svm_eval", "--run_dir=moved/run")
+    command("svm_eval", "--run_dir=moved/run", "--dataset=moved", "--output=rows.json")
+    assert "validation" in json.loads(Path("rows.json").read_text())[0]["test_set"]

@@ -94,7 +94,7 @@ def test_a_damaged_checkpoint_falls_back_with_a_warning(run, capsys, damage):
 
 
 def test_a_run_with_no_whole_checkpoint_is_not_started_over(run):
-    for path in (run / "checkpoints").iterdir():
+    for path in run.rglob("*.keras"):
         path.write_bytes(b"")
     before = snapshot(run)
     assert "No whole one" in refusal("train", f"--run_dir={run}")
@@ -193,3 +193,25 @@ def test_a_released_run_opens_and_resumes(fixture):
         codes = np.load("codes.npz")
         for name in ("latent", "mask"):
             np.testing.assert_allclose(codes[name][:8], expected[f"{name}_{step}"], atol=1e-4)
+
+
+def test_the_copy_stands_in_when_every_checkpoint_is_damaged(run, capsys):
+    for path in (run / "checkpoints").iterdir():
+        path.write_bytes(path.read_bytes()[:1000])
+    command("export")
+    assert "Using step 60 instead" in capsys.readouterr().err
+
+
+def test_other_settings_may_replace_a_run_that_saved_nothing(run):
+    shutil.rmtree(run / "checkpoints")
+    assert "batch_size is 32" in refusal("train", *TINY, "--batch_size=2", "--max_steps=1")
+    (run / "model.keras").unlink()
+    command("train", *TINY, "--batch_size=2", "--max_steps=1")
+    assert json.loads((run / "config.json").read_text())["batch_size"] == 2
+
+
+@pytest.mark.parametrize("edit", [{"mode": "x"}, {"seed": -1}, {"max_steps": "9"}])
+def test_a_spoilt_configuration_is_named(run, edit):
+    config = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(config | edit))
+    assert f"{next(iter(edit))} must be" in refusal("svm_eval")
