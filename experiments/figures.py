@@ -113,7 +113,7 @@ def ranked_support(supports: Mapping[str, np.ndarray]) -> Figure:
         low, middle, high = np.percentile(shares, [10, 50, 90], axis=0)
         axes.bar(range(len(middle)), middle, yerr=[middle - low, high - middle], ecolor="0.3")
         axes.axhline(100 / len(middle), color="0.3", ls=":", label="uniform")
-        axes.set(title=name, xlabel="rank of the capsule")
+        axes.set(title=name, xlabel="rank of the capsule", xlim=(-0.7, len(middle) - 0.3))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     panels[0].set_ylabel("routing support, %\n(median, 10th to 90th percentile)")
     panels[-1].legend()
@@ -136,7 +136,7 @@ def lifetime_sparsity(
     left.set_yticks(
         [t for t in (0, 0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1) if t <= left.get_ylim()[1]]
     )
-    left.legend(loc="upper right")
+    left.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     figure.suptitle("Lifetime sparsity, one line for each capsule")
     return figure
 
