@@ -249,8 +249,11 @@ class ImageModel(keras.Model):
             ]
             return {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
         images = checks.not_binary(np.asarray(images))
+        if len(images) == 0:  # oneDNN gives an empty batch the wrong shape on some CPUs.
+            blank = self.activations(np.zeros((1, *images.shape[1:]), images.dtype), names)
+            return {name: value[:0] for name, value in blank.items()}
         results: dict[str, np.ndarray] = {}
-        for start in range(0, max(len(images), 1), batch_size):
+        for start in range(0, len(images), batch_size):
             batch = checks.as_images(images[start : start + batch_size])
             if not self.built:
                 self.build(batch.shape)

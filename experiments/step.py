@@ -52,6 +52,9 @@ def make_step(model: ImageModel, strategy: tf.distribute.Strategy, jit: bool = F
 
     def learn(batch: Tensors) -> Tensors:
         statistics, outputs = model.learn(batch)
+        # On some CPUs a fused ReLU turns NaN into 0, so the decoder can hide a lost code.
+        is_finite = tf.reduce_all(tf.math.is_finite(outputs["latent"]))
+        statistics["loss"] = tf.where(is_finite, statistics["loss"], np.nan)
         if "support" in outputs:
             statistics["wins"] = masks.winners(outputs["support"])
             statistics["ranked_support"] = tf.sort(outputs["support"], direction="DESCENDING")

@@ -39,7 +39,7 @@ def test_figures_take_their_sizes_from_the_model():
     sizes = "--hparams_override=num_latent_capsules=5,num_latent_atoms=3,routing=2"
     command("train", "--preset=tiny", "--mode=dense", "--dataset=x.npz", "--max_steps=2", sizes)
     command("visualize", "--output=figures")
-    assert {path.stem for path in Path("figures").iterdir()} == {
+    assert {path.stem for path in Path("figures").glob("[!.]*")} == {
         *("reconstructions", "each_capsule", "ranked_support", "atom_sweeps"),
         *("lifetime_sparsity", "equivariance"),
     }
