@@ -76,7 +76,7 @@ def draw_comparison(subjects: Sequence[Subject], folder: str) -> None:
         figures.save(figures.ranked_support(supports), files.join(folder, "ranked_support.png"))
     if curves := dict(_accuracy_curves(s) for s in subjects if s.can_transform):
         amounts = {kind: values for kind, (_, values) in _TRANSFORMS.items()}
-        title = f"Accuracy on {len(subjects[0].images):,} warped MNIST digits, having seen none"
+        title = f"Accuracy on {len(subjects[0].images):,} MNIST digits, warped in one way at a time"
         figure = figures.accuracy_curves(amounts, curves, title)
         figures.save(figure, files.join(folder, "accuracy_by_transform.png"))
 

@@ -1,11 +1,13 @@
 """The manual's examples run, its flags exist, and its links lead somewhere."""
 
 import importlib
+import json
 import re
 import shlex
 
 import pytest
 
+from experiments import tables
 from tests.sample_files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,3 +43,12 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_tables_of_results_are_the_measured_rows():
+    results = json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))
+    page = (ROOT / "docs" / "results.md").read_text("utf-8")
+    for title in ("Accuracy", "Reconstruction error", "Equivariance"):
+        table = tables.all_tables(results)[title]
+        assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
+    assert tables.as_markdown(tables.accuracy_table(results["rows"])) in PAGES[0].read_text("utf-8")
