@@ -199,16 +199,17 @@ def _accuracy_curves(subject: Subject) -> tuple[str, dict[str, np.ndarray]]:
     }
 
 
-def draw_all(subjects: Sequence[Subject], folder: str) -> dict[str, dict[str, Any]]:
+def draw_all(
+    subjects: Sequence[Subject], folder: str, always_nest: bool = False
+) -> dict[str, dict[str, Any]]:
     """Draws each run, in a folder of its own if there are several, and then their comparison."""
+    nest = always_nest or len(subjects) > 1
     files.claim_folder(folder)
     if len({subject.name for subject in subjects}) < len(subjects):
         for number, subject in enumerate(subjects, 1):
             subject.name += f"-{number}"
     measures = {
-        subject.name: draw_run(
-            subject, files.join(folder, subject.name) if subjects[1:] else folder
-        )
+        subject.name: draw_run(subject, files.join(folder, subject.name) if nest else folder)
         for subject in subjects
     }
     draw_comparison(subjects, folder)

@@ -106,7 +106,8 @@ def main(flags: Flags) -> None:
     if results.get("rows") != rows or not files.gfile.isdir(figures):
         examples = min(flags.test_size or DEFAULT_EXAMPLES, DEFAULT_EXAMPLES)
         subjects = [Subject(run, *run.load_data(), examples) for run in first_runs.values()]
-        results = {"rows": rows, "equivariance": draw_all(subjects, figures)}
+        # Nested even for one mode, or its figures would linger in a later report of several.
+        results = {"rows": rows, "equivariance": draw_all(subjects, figures, always_nest=True)}
         files.write_json(path, results)
     write_report(report, results, figures, modes)
     for table in (tables.accuracy_table(rows), tables.protocol_table(rows)):

@@ -15,6 +15,8 @@ from tests.running import command, refusal
 def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch):
     flags = ["--preset=tiny", "--dataset=mnist_sample", "--max_steps=60", "--modes=sparse,cnn"]
     flags += ["--train_size=200", "--test_size=30"]
+    # A report of one mode comes first, and must leave no figure behind in the next.
+    command("reproduce", *(flag.removesuffix(",cnn") for flag in flags))
     command("reproduce", *flags)
     folder = Path("runs/report-tiny")
     rows = json.loads((folder / "results.json").read_text())["rows"]
@@ -28,7 +30,7 @@ def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch
     assert page.count('src="data:image/') == page.count("src=") == 8 and "90.12" in page
 
     for owner, name in ((evaluation.Evaluator, "results"), (gallery, "draw_all")):
-        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("This was done already."))
+        monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("This was done already."))
     command("reproduce", *flags)
     assert (folder / "report.html").read_text() == page
     assert "--seeds" in refusal("reproduce", "--seeds=one")
