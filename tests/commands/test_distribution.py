@@ -11,7 +11,11 @@ from tests.running import TINY, assert_same_state, command, finish, saved_arrays
 
 def flags(optimizer, folder, steps=8):
     sizes = "--hparams_override=boost_step=2,ema_decay=0.5,conv_channels=4,decoder_units=[16]"
-    return [*TINY, sizes, f"--optimizer={optimizer}", f"--run_dir={folder}", f"--max_steps={steps}"]
+    # Replicas round differently, and where two supports tie, that swaps their ranks in the mask.
+    # With these settings the ranks that count stay at least 14 float32 steps apart.
+    untied = ["--batch_size=8", "--seed=5", f"{sizes},routing=8"]
+    run = [f"--optimizer={optimizer}", f"--run_dir={folder}", f"--max_steps={steps}"]
+    return [*TINY, *untied, *run]
 
 
 def workers(*arguments):
