@@ -1,12 +1,23 @@
 """Chooses the devices to train on."""
 
+import atexit
+import gc
 import json
 import os
+from multiprocessing.pool import ThreadPool
 
 import tensorflow as tf
 
 from experiments.command import Flags
 from experiments.errors import UserError, brief
+
+
+@atexit.register
+def _close_thread_pools() -> None:
+    """Strategies leave theirs open, and an open one may print a traceback as Python ends."""
+    for item in gc.get_objects():
+        if type(item) is ThreadPool:
+            item.close()
 
 
 def choose_strategy(flags: Flags) -> tf.distribute.Strategy:
