@@ -41,9 +41,9 @@ def test_figures_take_their_sizes_from_the_model():
     sizes = "--hparams_override=num_latent_capsules=5,num_latent_atoms=3,routing=2"
     command("train", "--preset=tiny", "--mode=dense", "--dataset=x.npz", "--max_steps=2", sizes)
     command("visualize", "--output=figures")
-    assert {path.stem for path in Path("figures").glob("[!.]*")} == {
+    assert {path.stem for path in Path("figures").iterdir()} == {
         *("reconstructions", "each_capsule", "ranked_support", "atom_sweeps"),
-        *("lifetime_sparsity", "equivariance"),
+        *("lifetime_sparsity", "equivariance", ".not-data"),
     }
     with Image.open("figures/atom_sweeps.gif") as animation:
         assert animation.width / animation.height == pytest.approx((2 * 42 + 2) / (2 * 18 + 2))
