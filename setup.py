@@ -19,7 +19,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["capsules*", "data*", "experiments*"]),
-    package_data={"capsules": ["py.typed"], "data": ["assets/*"]},
+    package_data={"capsules": ["py.typed", "assets/*"], "data": ["assets/*"]},
     install_requires=REQUIREMENTS,
     extras_require={"dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"]},
     entry_points={"console_scripts": ["sparsecaps = experiments.__main__:main"]},

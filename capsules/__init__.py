@@ -8,10 +8,13 @@ from capsules.callbacks import Boosting
 from capsules.convnet import ConvNet
 from capsules.decoder import Decoder
 from capsules.estimator import CapsuleTransformer
+from capsules.framed import FramedCaps
+from capsules.frames import Frame
 from capsules.latent import LatentCaps
 from capsules.losses import margin_loss, reconstruction_loss
 from capsules.model import SparseCaps
 from capsules.ops import length, squash
+from capsules.pretrained import load_pretrained
 from capsules.primary import PrimaryCaps
 from capsules.sparsity import SparseMask
 
@@ -20,11 +23,14 @@ __all__ = [
     "CapsuleTransformer",
     "ConvNet",
     "Decoder",
+    "Frame",
+    "FramedCaps",
     "LatentCaps",
     "PrimaryCaps",
     "SparseCaps",
     "SparseMask",
     "length",
+    "load_pretrained",
     "margin_loss",
     "reconstruction_loss",
     "squash",

@@ -25,6 +25,7 @@ class ImageModel(keras.Model):
     """
 
     hparams_class: ClassVar[type[HParams]]
+    takes_any_size: ClassVar[bool] = False
 
     def __init__(self, **settings: Any) -> None:
         given = {key: settings.pop(key) for key in _KERAS_ARGUMENTS if key in settings}
@@ -100,7 +101,12 @@ class ImageModel(keras.Model):
         return images
 
     def _check_shape(self, shape: Sequence[int]) -> None:
-        if not tf.TensorShape(shape).is_compatible_with(self.image_shape):
+        if self.takes_any_size:
+            if shape[2] != self.image_shape[2]:
+                raise ValueError(
+                    f"This model takes images of {self.image_shape[2]} channel(s); got {shape[2]}."
+                )
+        elif not tf.TensorShape(shape).is_compatible_with(self.image_shape):
             raise ValueError(
                 f"This model takes images of shape {self.image_shape}; got {tuple(shape)}. "
                 "Pad or resize them to that."
@@ -258,15 +264,18 @@ class ImageModel(keras.Model):
             if not self.built:
                 self.build(batch.shape)
             self._check_shape(batch.shape[1:])
-            for name, value in self._inference_function(tuple(names))(batch).items():
+            infer = self._inference_function(tuple(names), batch.shape[1:])
+            for name, value in infer(batch).items():
                 if name not in results:
                     shape = (len(images), *value.shape[1:])
                     results[name] = np.empty(shape, value.dtype.as_numpy_dtype)
                 results[name][start : start + batch_size] = value
         return results
 
-    def _trace_inference(self, names: tuple[str, ...]) -> Callable[[np.ndarray], Tensors]:
-        @tf.function(input_signature=[tf.TensorSpec([None, *self.image_shape])], autograph=False)
+    def _trace_inference(
+        self, names: tuple[str, ...], image_shape: tuple[int, ...]
+    ) -> Callable[[np.ndarray], Tensors]:
+        @tf.function(input_signature=[tf.TensorSpec([None, *image_shape])], autograph=False)
         def infer(images: tf.Tensor) -> Tensors:
             outputs = self.forward(tf.cast(images, self.variable_dtype))
             return {name: outputs[name] for name in names}

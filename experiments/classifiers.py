@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from capsules import checks
+from experiments.clusters import fit_clusters
 from experiments.errors import UserError, blame_settings
 from experiments.overrides import parse_overrides
 from experiments.svm import FastSVC
@@ -19,7 +20,10 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
-    """An RBF `svm`, or one-against-rest `logistic` regression. γ = None suits the features."""
+    """An RBF `svm`, one-against-rest `logistic` regression, or `clusters`.
+
+    γ = None suits the features.
+    """
 
     name: str = "svm"
     C: float = 100.0
@@ -41,6 +45,8 @@ class Classifier:
         return dataclasses.replace(self, gamma=gamma) if needs_one else self
 
     def settings(self) -> dict[str, Any]:
+        if self.name == "clusters":
+            return {}
         return {key: value for key in ("C", "gamma", "tol") if (value := getattr(self, key))}
 
     def fit(self, features: np.ndarray, labels: np.ndarray, classes: int) -> Scorer:
@@ -53,9 +59,12 @@ class Classifier:
                 "The classifier's training images are all of one class. "
                 "Raise --train_size, or use data with two classes or more."
             )
+        score: Scorer
         if self.name == "svm":
             svm = FastSVC(self.C, self.gamma or "scale", self.tol)
             score = svm.fit(features, membership[:, seen]).scores
+        elif self.name == "clusters":
+            score = fit_clusters(features, membership[:, seen])
         else:
             binary = LogisticRegression(C=self.C, tol=self.tol, solver="liblinear", random_state=0)
             score = OneVsRestClassifier(binary).fit(features, membership[:, seen]).predict_proba

@@ -34,7 +34,7 @@ def write_codes(
     # Files are in order of path, in which test/ comes before train/.
     ordered = sorted(splits.items(), key=lambda item: (item[1].names or [""])[0])
     total = sum(len(split) for split in splits.values())
-    wanted = ["latent", "mask", "support", *["coupling"] * couplings]
+    wanted = ["latent", "mask", "support", "pose", *["coupling"] * couplings]
     names = [name for name in wanted if name in run.model.activation_names]
 
     with files.writing(path) as draft:

@@ -59,6 +59,12 @@ class Command:
             self.flag(flags.DEFINE_multi_string, "run_dir", None, f"{text} {several}")
         else:
             self.flag(flags.DEFINE_string, "run_dir", None, text)
+        self.flag(
+            flags.DEFINE_bool,
+            "pretrained",
+            False,
+            "Use the framed model of digits that comes with the package, in place of a run.",
+        )
         self.count_flag("step", None, "The checkpoint to use. By default, the newest.", least=0)
 
     def data_flags(self, default: str) -> None:

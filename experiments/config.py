@@ -70,6 +70,10 @@ class RunConfig:
     chosen: list[str] = dataclasses.field(default_factory=list)
     versions: dict[str, str] = dataclasses.field(default_factory=lambda: versions())
 
+    @property
+    def is_framed(self) -> bool:
+        return self.model == "FramedCaps"
+
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"preprocessing": self.preprocessing.to_dict()}
         return {"format_version": FORMAT_VERSION, **fields}

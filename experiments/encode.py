@@ -1,7 +1,8 @@
 """Writes a run's codes for every image of a data set, in order, to an .npz file.
 
 It holds latent [N, L, D], mask and support [N, L], and split; labels (indices into
-class_names) and filenames where the data has them; and coupling [N, I, L] on request.
+class_names) and filenames where the data has them; pose [N, 6] from a framed model; and
+coupling [N, I, L] on request.
 """
 
 from absl import flags
@@ -24,7 +25,7 @@ def main(flags: Flags) -> None:
     from experiments.runs import Run
 
     output = files.check_output(flags.output, holds_codes)
-    run = Run.open(flags.run_dir, flags.step)
+    (run,) = Run.from_flags(flags)
     source, preprocessing = run.load_data(flags, quiet=True)
     splits = source.splits
     if flags.split not in (None, "all"):

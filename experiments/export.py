@@ -19,7 +19,7 @@ def main(flags: Flags) -> None:
     from experiments.runs import Run
     from experiments.saved_model import export_encoder
 
-    run = Run.open(flags.run_dir, flags.step)
+    (run,) = Run.from_flags(flags)
     folder = files.normalise(flags.output or run.path("saved_model"))
     export_encoder(run, folder)
     height, width, channels = run.model.image_shape

@@ -1,6 +1,7 @@
 """What a classifier is shown: a run's codes, or a control."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -8,9 +9,11 @@ import scipy.ndimage
 from sklearn.decomposition import PCA
 
 import data
+from capsules import FramedCaps
+from experiments import framed_controls
 from experiments.codes import CodeCache
 from experiments.errors import UserError
-from experiments.modes import MODES
+from experiments.modes import MODES, PRESETS
 from experiments.runs import Run
 
 # From images to features [N, F].
@@ -31,9 +34,15 @@ class Features:
 def features_of(name: str, run: Run, codes: CodeCache) -> Features:
     if name in ("pixels", "centred_pixels"):
         return Features(lambda split: _principal_pixels(split, name == "centred_pixels"), "scale")
+    if name in framed_controls.DESCRIPTIONS:
+        if not isinstance(run.model, FramedCaps):
+            raise UserError(f"--features={name} needs a run of --preset=framed, or --pretrained.")
+        prepare = functools.partial(framed_controls.searched_components, name, run.model)
+        return Features(prepare, "scale")
     if name == "masked" and "mask" not in run.model.activation_names:
         raise UserError(f"A {run.config.mode} run has no mask. Use --features=latent.")
-    gamma = MODES[run.config.mode].svm_gamma
+    preset = PRESETS.get(run.config.preset or "")
+    gamma = (preset and preset.svm_gamma) or MODES[run.config.mode].svm_gamma
     if name == "untrained":
         model = dataclasses.replace(run.config, precision="float32").untrained_model()
         # Untrained codes have another scale than the one that upstream chose γ for.

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 import data
+from capsules import FramedCaps
 from capsules.callbacks import sparse_masks
-from experiments import codes, figures, files, probes, protocols
+from experiments import codes, figures, files, poses, probes, protocols
 from experiments.classifiers import Classifier
 from experiments.evaluation import Evaluator
 from experiments.runs import Run
@@ -67,6 +68,8 @@ def draw_run(subject: Subject, folder: str) -> dict[str, Any]:
         _draw_lifetime(subject, folder)
         if subject.can_transform:
             measures["linear_recovery_r2"] = _recover_transforms(subject)
+    if isinstance(subject.run.model, FramedCaps):
+        measures |= _draw_search(subject, subject.run.model, folder)
     return measures
 
 
@@ -123,6 +126,18 @@ def _draw_sweeps(subject: Subject, folder: str) -> float:
         for index in range(min(_SMOOTHNESS_IMAGES, len(subject.images)))
     ]
     return round(float(np.mean(smoothness)), 4)
+
+
+def _draw_search(subject: Subject, model: FramedCaps, folder: str) -> dict[str, Any]:
+    images, measures = subject.images, {}
+    if subject.can_transform:
+        warped = data.affine_digits(subject.stored, seed=0)
+        images = subject.preprocessing.apply(warped).read(slice(None))
+        errors = poses.pose_errors(model, subject.images, images, warped.transforms)
+        measures["median_pose_error"] = errors
+    figure = poses.search_figure(model, images[subject.shown()], subject.caption)
+    figures.save(figure, files.join(folder, "pose_search.png"))
+    return measures
 
 
 def _draw_classes(subject: Subject, folder: str) -> None:

@@ -7,15 +7,20 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True)
 class Preset:
+    """A size and a length of run. Its `model`, if it has one, takes the place of the mode's."""
+
     batch_size: int
     max_steps: int
     save_step: int
+    model: str | None = None
+    svm_gamma: float | str | None = None
 
 
 PRESETS = {
     "paper": Preset(batch_size=128, max_steps=30_000, save_step=500),
     "small": Preset(batch_size=64, max_steps=8_000, save_step=500),
     "tiny": Preset(batch_size=32, max_steps=300, save_step=100),
+    "framed": Preset(64, max_steps=12_000, save_step=2000, model="FramedCaps", svm_gamma="scale"),
 }
 
 
@@ -25,7 +30,7 @@ class Mode:
 
     Attributes:
         model: The name of a model in `capsules`.
-        sizes: Its settings for each preset.
+        sizes: Its settings for each preset that it has.
         hparams: Its settings for every preset.
         classes_setting: The setting that takes the number of classes, if it is supervised.
         svm_gamma: The default γ of an SVM on its codes.
@@ -43,6 +48,7 @@ _CAPSULE_SIZES: dict[str, dict[str, Any]] = {
     "small": {"conv_channels": 64, "num_prime_capsules": 8},
     "tiny": {"conv_channels": 16, "num_prime_capsules": 2, "decoder_units": (64, 128)},
 }
+_UNSUPERVISED_SIZES: dict[str, dict[str, Any]] = _CAPSULE_SIZES | {"framed": {}}
 _CNN_SIZES: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {"conv_channels": (128, 64), "hidden_units": 512},
@@ -50,8 +56,8 @@ _CNN_SIZES: dict[str, dict[str, Any]] = {
 }
 
 MODES = {
-    "sparse": Mode("SparseCaps", _CAPSULE_SIZES),
-    "dense": Mode("SparseCaps", _CAPSULE_SIZES, {"mask_type": "none", "boosting": False}),
+    "sparse": Mode("SparseCaps", _UNSUPERVISED_SIZES),
+    "dense": Mode("SparseCaps", _UNSUPERVISED_SIZES, {"mask_type": "none", "boosting": False}),
     "supcaps": Mode(
         "SparseCaps",
         _CAPSULE_SIZES,

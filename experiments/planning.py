@@ -57,11 +57,17 @@ def plan_run(flags: Flags) -> Plan:
             dataset, data_dir = stored.data.dataset, data_dir or stored.data.data_dir
 
     mode, preset = MODES[settings["mode"]], PRESETS[settings["preset"]]
+    if settings["preset"] not in mode.sizes:
+        raise UserError(
+            f"--mode={settings['mode']} has no --preset={settings['preset']}. "
+            f"Choose from {', '.join(mode.sizes)}."
+        )
+    model = preset.model or mode.model
     hparams = {**mode.sizes[settings["preset"]], **mode.hparams}
     overrides = parse_overrides(
-        "hparams_override", flags.hparams_override, all_hparams(mode.model, hparams)
+        "hparams_override", flags.hparams_override, all_hparams(model, hparams)
     )
-    all_hparams(mode.model, hparams | overrides)  # Before the wait for the data.
+    all_hparams(model, hparams | overrides)  # Before the wait for the data.
     source = data.load(
         dataset,
         data_dir,
@@ -80,8 +86,8 @@ def plan_run(flags: Flags) -> Plan:
     config = RunConfig(
         mode=settings["mode"],
         preset=settings["preset"],
-        model=mode.model,
-        hparams=all_hparams(mode.model, hparams | overrides),
+        model=model,
+        hparams=all_hparams(model, hparams | overrides),
         data=DataRecord.of(source, settings["validate"]),
         preprocessing=preprocessing,
         seed=settings["seed"],

@@ -10,7 +10,7 @@ from absl import flags
 
 from experiments.command import Command, Flags, chosen
 from experiments.errors import UserError
-from experiments.modes import PRESETS
+from experiments.modes import MODES, PRESETS
 
 if TYPE_CHECKING:
     from experiments.runs import Run
@@ -20,7 +20,8 @@ _CONTROLS = ("pixels", "centred_pixels", "untrained")
 
 COMMAND = Command("reproduce", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
-_flag(flags.DEFINE_enum, "preset", "small", PRESETS, "The size of the models and of their runs.")
+_SIZES = [name for name in PRESETS if all(name in MODES[mode].sizes for mode in CONDITIONS)]
+_flag(flags.DEFINE_enum, "preset", "small", _SIZES, "The size of the models and of their runs.")
 _flag(flags.DEFINE_list, "seeds", "0", "One run of each condition for each of these.")
 _flag(flags.DEFINE_multi_string, "modes", None, f"By default {','.join(CONDITIONS)}.")
 _flag(flags.DEFINE_enum, "dataset", None, ["mnist", "mnist_sample"], "By default as in train.")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import data
 from capsules.base import ImageModel
+from capsules.pretrained import MODEL_FILE, load_pretrained
 from experiments import files
 from experiments.checkpoints import Checkpoints, Progress
 from experiments.command import Flags, note
@@ -20,6 +21,7 @@ CONFIG_NAME = "config.json"
 
 # Names the run that was trained last from this working folder, wherever it lies.
 _LATEST = Path(RUNS_ROOT, ".latest")
+_LARGEST_FRAMED_SIDE = 256
 _CLUTTER = (LOCK_NAME, files.OUTPUT_MARKER, ".DS_Store", "Thumbs.db")
 
 
@@ -80,6 +82,21 @@ class Run:
     config: RunConfig
     model: ImageModel
     progress: Progress
+    is_pretrained: bool = False
+
+    @classmethod
+    def from_flags(cls, flags: Flags) -> list["Run"]:
+        """The runs that `Command.run_flags` name."""
+        if not flags.pretrained:
+            folders = flags.run_dir if isinstance(flags.run_dir, list) else [flags.run_dir]
+            return [cls.open(folder, flags.step) for folder in folders]
+        if flags.run_dir is not None or flags.step is not None:
+            raise UserError("--pretrained takes the place of --run_dir and --step. Leave them out.")
+        path = str(MODEL_FILE.with_suffix(".json"))
+        record = files.read_json(path)
+        config, progress = RunConfig.from_json(record["config"], path), record["progress"]
+        folder = files.join(RUNS_ROOT, "pretrained")  # For its scores and figures.
+        return [cls(folder, config, load_pretrained(), Progress(**progress), is_pretrained=True)]
 
     @classmethod
     def open(cls, folder: str | None, step: int | None = None) -> "Run":
@@ -110,7 +127,8 @@ class Run:
 
         `quiet` keeps back the notes on hold-outs, for a command that makes no use of them.
         """
-        record, preprocessing = self.config.data, self.config.preprocessing
+        record = None if self.is_pretrained else self.config.data
+        preprocessing = self.config.preprocessing
         dataset, data_dir, download, validate = None, None, False, False
         if flags is not None:
             dataset, data_dir, download = flags.dataset, flags.data_dir, flags.download
@@ -129,7 +147,12 @@ class Run:
             with contextlib.suppress(data.DataError):
                 validate = load(validate=True).train.fingerprint == record.fingerprint
         source = load(validate=validate)
-        notes = [*source.notes, *preprocessing.hints(source.train)]
+        notes = list(source.notes)
+        if not self.config.is_framed:
+            notes += preprocessing.hints(source.train)
+        elif not (is_own or source.is_mnist):
+            preprocessing = _at_own_size(source, preprocessing)
+            self.model.image_shape = preprocessing.input_shape  # The size that it draws at.
         if record is not None and is_own:
             if source.train.fingerprint == record.fingerprint:
                 notes = [*record.notes, *notes]
@@ -143,6 +166,14 @@ class Run:
             if not (quiet and "held out" in text):
                 note(text)
         return source, preprocessing
+
+
+def _at_own_size(source: data.Source, trained: data.Preprocessing) -> data.Preprocessing:
+    """A framed model takes any size, and finds the ground at the border, which padding hides."""
+    height, width, _ = source.train.image_shape
+    shrink = max(1, height / _LARGEST_FRAMED_SIDE, width / _LARGEST_FRAMED_SIDE)
+    size = max(1, round(height / shrink)), max(1, round(width / shrink))
+    return data.Preprocessing(size, trained.channels, invert=trained.invert)
 
 
 def check_data_is_there(folder: str, record: DataRecord) -> None:

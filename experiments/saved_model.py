@@ -7,7 +7,7 @@ from experiments import files
 from experiments.errors import UserError
 from experiments.runs import Run
 
-_OUTPUTS = ("latent", "mask", "support", "scores")
+_OUTPUTS = ("latent", "mask", "support", "scores", "pose")
 
 
 def export_encoder(run: Run, folder: str) -> None:

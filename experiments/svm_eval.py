@@ -15,7 +15,10 @@ from experiments.command import Command, Flags, chosen, note
 from experiments.errors import UserError
 
 PROTOCOLS = ("mnist", "paper", "affine", "strict", "own")
-FEATURES = ("latent", "masked", "pixels", "centred_pixels", "untrained")
+FEATURES = (
+    *("latent", "masked", "pixels", "centred_pixels", "untrained"),
+    *("framed_pixels", "framed_edges"),
+)
 
 COMMAND = Command("svm_eval", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
@@ -32,9 +35,15 @@ _flag(
     "features",
     "latent",
     "One or more, with commas: the codes latent or masked, and the controls pixels, "
-    "centred_pixels and untrained.",
+    "centred_pixels, untrained and, for a framed model, framed_pixels and framed_edges.",
 )
-_flag(flags.DEFINE_enum, "classifier", "svm", ["svm", "logistic"], "What to fit.")
+_flag(
+    flags.DEFINE_enum,
+    "classifier",
+    "svm",
+    ["svm", "logistic", "clusters"],
+    "What to fit. clusters uses the labels only to name the clusters that it has found.",
+)
 _flag(flags.DEFINE_string, "svm_hparams_override", None, "Changes to C=100,gamma=0.1,tol=0.001.")
 _flag(flags.DEFINE_string, "logistic_hparams_override", None, "Changes to C=100,tol=0.001.")
 _count("train_size", None, "Fit on at most this many images.", least=2)
@@ -57,19 +66,17 @@ def main(flags: Flags) -> None:
 
     protocol_names = chosen(flags, "protocol", PROTOCOLS)
     features = chosen(flags, "features", FEATURES)
-    unused = "logistic" if flags.classifier == "svm" else "svm"
-    if flags[f"{unused}_hparams_override"].present:
-        raise UserError(f"--{unused}_hparams_override needs --classifier={unused}.")
-    classifier = Classifier.from_flag(
-        flags.classifier, flags[f"{flags.classifier}_hparams_override"].value
-    )
+    overrides = {"svm": flags.svm_hparams_override, "logistic": flags.logistic_hparams_override}
+    for name, text in overrides.items():
+        if text is not None and name != flags.classifier:
+            raise UserError(f"--{name}_hparams_override needs --classifier={name}.")
+    classifier = Classifier.from_flag(flags.classifier, overrides.get(flags.classifier))
     output = flags.output and files.check_output(flags.output, files.mentions("protocol"))
     if flags.affnist_dir and data.find_affnist(flags.affnist_dir, download=flags.download) is None:
         raise UserError(f"There is no affNIST test set in {flags.affnist_dir}. Add --download.")
 
     opened = []
-    for folder in flags.run_dir or [None]:
-        run = Run.open(folder, flags.step)
+    for run in Run.from_flags(flags):
         source, preprocessing = run.load_data(flags)
         protocols = Protocols(
             source,

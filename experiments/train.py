@@ -18,7 +18,8 @@ _flag(
     "preset",
     "paper",
     PRESETS,
-    "The model's size and the run's length. On two cores: most of a day, half an hour, seconds.",
+    "The model's size and the run's length. On two cores, paper takes most of a day, small half "
+    "an hour and tiny seconds. framed adds a frame and a pose search, and takes a quarter hour.",
 )
 COMMAND.data_flags("all of MNIST where it can be had, and else the bundled sample")
 _flag(flags.DEFINE_string, "image_size", None, "Resize to this before padding: 32, or 32x48.")
@@ -65,7 +66,8 @@ def main(flags: Flags) -> None:
 
     strategy = choose_strategy(flags)
     plan = plan_run(flags)
-    for text in (*plan.source.notes, *plan.config.preprocessing.hints(plan.source.train)):
+    hints = [] if plan.config.is_framed else plan.config.preprocessing.hints(plan.source.train)
+    for text in (*plan.source.notes, *hints):
         note(text)
     train(plan, strategy, flags.jit)
 

@@ -2,6 +2,7 @@
 
 Reconstructions, each capsule's own drawing, ranked support, sweeps of the top capsule's atoms,
 win frequencies and boosts, classes by capsule, and, for digits, accuracy by transform.
+For a framed model, also its search and the error of its poses.
 """
 
 from absl import flags
@@ -23,7 +24,7 @@ def main(flags: Flags) -> None:
     from experiments.gallery import DEFAULT_EXAMPLES, Subject, draw_all
     from experiments.runs import Run
 
-    runs = [Run.open(folder, flags.step) for folder in flags.run_dir or [None]]
+    runs = Run.from_flags(flags)
     examples = flags.examples or DEFAULT_EXAMPLES
     subjects = [Subject(run, *run.load_data(flags), examples) for run in runs]
     folder = files.normalise(flags.output or runs[0].path("figures"))
@@ -35,6 +36,9 @@ def main(flags: Flags) -> None:
         if scores := measures.get("linear_recovery_r2"):
             listed = ", ".join(f"{parameter} {score:.2f}" for parameter, score in scores.items())
             print(f"{name}: R² of a linear map from the top capsule: {listed}")
+        for estimate, errors in measures.get("median_pose_error", {}).items():
+            listed = ", ".join(f"{parameter} {error:.3g}" for parameter, error in errors.items())
+            print(f"{name}: median pose error, {estimate}: {listed}")
     if any(name.endswith(".png") for name in files.names_in(folder)):
         print(f"The figures are in {folder}.")
     else:
