@@ -40,7 +40,7 @@ def _name(row: Row) -> str:
     return f"{row['mode']}, {row['preset']}, {_CLASSIFIERS[row['classifier']]}"
 
 
-def _accuracy(row: Row | None) -> str:
+def accuracy_cell(row: Row | None) -> str:
     if row is None:
         return "–"
     low, high = row["interval"]
@@ -53,7 +53,9 @@ def accuracy_table(rows: Sequence[Row]) -> Table:
         row = next(iter(by_protocol.values()))
         run = [str(row["seed"]), f"{row['step']:,}", f"{row['training_seconds'] / 60:.0f}"]
         run = ["–"] * 3 if row["features"] in _CONTROLS else run
-        table.append([_name(row), *run, *(_accuracy(by_protocol.get(name)) for name in _PROTOCOLS)])
+        table.append(
+            [_name(row), *run, *(accuracy_cell(by_protocol.get(name)) for name in _PROTOCOLS)]
+        )
     for (mode, classifier), figures in _PUBLISHED.items():
         name = f"published: {mode}, {_CLASSIFIERS[classifier]}"
         table.append([name, "–", "–", "–", *(figures.get(name, "–") for name in _PROTOCOLS)])
