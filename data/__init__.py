@@ -9,6 +9,7 @@ from data.errors import DataError
 from data.loading import load
 from data.pipeline import training_batches
 from data.preprocessing import Preprocessing
+from data.rotated import rotate, rotated_digits
 from data.source import Source
 from data.split import Split
 
@@ -21,6 +22,8 @@ __all__ = [
     "affine_digits",
     "find_affnist",
     "load",
+    "rotate",
+    "rotated_digits",
     "training_batches",
     "warp",
 ]

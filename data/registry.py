@@ -10,6 +10,7 @@ from data.affine import affine_digits
 from data.errors import DataError
 from data.multimnist import OverlaidDigits
 from data.readers import csv_table, files, folder, idx, npy, tfrecords
+from data.rotated import rotated_digits
 from data.source import Contents, Family, Request
 from data.split import Split
 
@@ -53,6 +54,7 @@ NAMED: dict[str, NamedReader] = {
     "affnist": affnist.read_affnist,
     **_generated("affine_mnist", "generated affine MNIST", affine_digits),
     **_generated("multimnist", "MultiMNIST", OverlaidDigits),
+    **_generated("rotated_mnist", "generated rotated MNIST", rotated_digits),
 }
 
 # By priority, for a folder that holds several formats: images often come with a CSV of notes.

@@ -1,0 +1,224 @@
+"""The groups in which poses can lie.
+
+A pose is a tuple of coordinates, each a tensor of any shape that broadcasts. Routing is
+equivariant for any group whose mean and distance obey
+
+    mean(g∘v, w) = g∘mean(v, w)    and    distance(g∘p, g∘v) = distance(p, v).
+"""
+
+import abc
+import dataclasses
+import functools
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from capsules import checks
+from capsules.ops import is_compiling
+
+Pose = tuple[tf.Tensor, ...]
+
+# Anything shorter is what rounding leaves of a zero, and must not grow into a whole pose.
+NO_POSE = 1e-6
+
+
+def total(x: tf.Tensor) -> tf.Tensor:
+    """Sums [I, ...] over I, as (first + third) + (second + fourth) of its quarters if it has any.
+
+    A quarter turn of an image moves a block's inputs round by one quarter, and this order then
+    rounds to the same bits. In any other, votes that nearly cancel would magnify the difference.
+    """
+    if (x.shape[0] or 1) % 4 == 0 and not is_compiling():  # XLA chooses its own order.
+        for _ in range(2):
+            halves = tf.reshape(x, tf.concat([[2, x.shape[0] // 2], tf.shape(x)[1:]], 0))
+            x = tf.reduce_sum(tf.ensure_shape(halves, [2, x.shape[0] // 2, *x.shape[1:]]), 0)
+    return tf.reduce_sum(x, 0)
+
+
+def unit(x: tf.Tensor, y: tf.Tensor) -> Pose:
+    """(x + iy) / |x + iy|, or 0 for "no pose": any default direction would break equivariance."""
+    squared = x * x + y * y
+    has_pose = tf.cast(squared > NO_POSE**2, x.dtype)
+    # The root must never see the zero: masking its result alone leaves a NaN gradient.
+    scale = has_pose * tf.math.rsqrt(squared + (1 - has_pose))
+    return x * scale, y * scale
+
+
+def _euclidean(p: Pose, v: Pose) -> tf.Tensor:
+    squared = sum(tf.square(a - b) for a, b in zip(p, v, strict=True))
+    is_apart = tf.cast(squared > 0, p[0].dtype)
+    return is_apart * tf.sqrt(squared + (1 - is_apart))
+
+
+class Group(abc.ABC):
+    """What routing needs of a group."""
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """The number of coordinates in a pose."""
+
+    @abc.abstractmethod
+    def compose(self, g: Pose, h: Pose) -> Pose:
+        """g∘h."""
+
+    @abc.abstractmethod
+    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+        """The weighted mean over the first axis, or zeros where there is none."""
+
+    @abc.abstractmethod
+    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+        """δ(p, v), which is least where they are equal."""
+
+    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+        """The distance as a share from 0 to 1, which is 1 where they are equal."""
+        return tf.exp(-self.distance(p, v))
+
+    def get_config(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Group":
+        return cls(**config)
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+@dataclasses.dataclass(frozen=True)
+class SO2(Group):
+    """Rotations of the plane, as unit complex numbers (x, y): x to the right, y downwards."""
+
+    @property
+    def size(self) -> int:
+        return 2
+
+    def compose(self, g: Pose, h: Pose) -> Pose:
+        return g[0] * h[0] - g[1] * h[1], g[0] * h[1] + g[1] * h[0]
+
+    def inverse(self, g: Pose) -> Pose:
+        return g[0], -g[1]
+
+    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+        return unit(*(total(weights * coordinate) for coordinate in poses))
+
+    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+        return -(p[0] * v[0] + p[1] * v[1])
+
+    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+        return 0.5 - 0.5 * self.distance(p, v)
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+@dataclasses.dataclass(frozen=True)
+class Translations(Group):
+    """(Rⁿ, +), with the Euclidean distance."""
+
+    dimensions: int = 2
+
+    def __post_init__(self) -> None:
+        checks.count("dimensions", self.dimensions)
+
+    @property
+    def size(self) -> int:
+        return self.dimensions
+
+    def compose(self, g: Pose, h: Pose) -> Pose:
+        return tuple(a + b for a, b in zip(g, h, strict=True))
+
+    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+        mass = total(weights)
+        return tuple(tf.math.divide_no_nan(total(weights * x), mass) for x in poses)
+
+    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+        return _euclidean(p, v)
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+@dataclasses.dataclass(frozen=True)
+class SO3(Group):
+    """Rotations of space, as 3×3 matrices row by row, with the Frobenius distance."""
+
+    @property
+    def size(self) -> int:
+        return 9
+
+    def compose(self, g: Pose, h: Pose) -> Pose:
+        return tuple(
+            sum(g[3 * row + k] * h[3 * k + column] for k in range(3))
+            for row, column in itertools.product(range(3), repeat=2)
+        )
+
+    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+        sums = tf.stack([total(weights * coordinate) for coordinate in poses], axis=-1)
+        nearest = _nearest_rotation(tf.reshape(sums, [-1, 3, 3]))
+        return tuple(tf.unstack(tf.reshape(nearest, tf.shape(sums)), 9, axis=-1))
+
+    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+        return _euclidean(p, v)
+
+    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+        # 1 − δ²/8, the squared cosine of half the angle between them, as in the plane.
+        return (1 + sum(a * b for a, b in zip(p, v, strict=True))) / 4
+
+
+def _nearest_rotation(matrices: tf.Tensor) -> tf.Tensor:
+    """R = U·diag(1, 1, det UVᵀ)·Vᵀ for each M = UΣVᵀ of [N, 3, 3], or 0 if it is not unique.
+
+    The SVD's own gradient divides by σi − σj, and agreeing votes make those equal. The polar
+    factor's divides by σi + σj: dR = U·[(A − Aᵀ)ij / (σi + σj)]·Vᵀ, with A = Uᵀ·dM·V.
+    """
+    fixed = tf.stop_gradient(matrices)
+    sigma, u, v = tf.linalg.svd(fixed)
+    sign = tf.sign(tf.linalg.det(u @ tf.linalg.matrix_transpose(v)))
+    signs = tf.stack([tf.ones_like(sign), tf.ones_like(sign), sign], axis=1)
+    sigma, u = sigma * signs, u * signs[:, None]
+    is_unique = tf.cast(sigma[:, 1] + sigma[:, 2] > NO_POSE, sigma.dtype)[:, None, None]
+
+    change = tf.matmul(u, matrices - fixed, transpose_a=True) @ v  # 0, with M's gradient.
+    sums = tf.maximum(sigma[:, :, None] + sigma[:, None], NO_POSE)
+    turn = tf.eye(3, dtype=sigma.dtype) + (change - tf.linalg.matrix_transpose(change)) / sums
+    return is_unique * tf.matmul(u @ turn, v, transpose_b=True)
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+@dataclasses.dataclass(frozen=True, init=False)
+class Product(Group):
+    """The direct product: the factors' coordinates one after another. Distances add."""
+
+    factors: tuple[Group, ...]
+
+    def __init__(self, *factors: Group) -> None:
+        if not factors or not all(isinstance(factor, Group) for factor in factors):
+            raise ValueError(f"Product takes one group or more, such as SO2(); got {factors!r}.")
+        object.__setattr__(self, "factors", factors)
+
+    @property
+    def size(self) -> int:
+        return sum(factor.size for factor in self.factors)
+
+    def _parts(self) -> Iterator[tuple[Group, slice]]:
+        ends = itertools.accumulate(factor.size for factor in self.factors)
+        return ((f, slice(end - f.size, end)) for f, end in zip(self.factors, ends, strict=True))
+
+    def compose(self, g: Pose, h: Pose) -> Pose:
+        return tuple(x for factor, at in self._parts() for x in factor.compose(g[at], h[at]))
+
+    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+        return tuple(x for factor, at in self._parts() for x in factor.mean(poses[at], weights))
+
+    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+        return sum(factor.distance(p[at], v[at]) for factor, at in self._parts())
+
+    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+        shares = (factor.agreement(p[at], v[at]) for factor, at in self._parts())
+        return functools.reduce(operator.mul, shares)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"factors": [keras.saving.serialize_keras_object(f) for f in self.factors]}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Product":
+        return cls(*map(keras.saving.deserialize_keras_object, config["factors"]))

@@ -1,0 +1,266 @@
+"""The group equivariant capsule network."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from capsules import masks
+from capsules.base import ImageModel, Tensors
+from capsules.group import window
+from capsules.group.aggregation import GroupCaps
+from capsules.group.convolution import PoseConv
+from capsules.group.decoder import PoseDecoder
+from capsules.group.groups import unit
+from capsules.group.hparams import GroupHParams
+from capsules.group.losses import spread_loss
+from capsules.group.smoothing import halve, smooth
+from capsules.group.sobel import SobelCaps
+from capsules.losses import CLASS_LOSSES
+from capsules.ops import length, widen
+
+_FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
+# MNIST comes padded to 40×40, to leave room for shifts that the window undoes.
+_DIGIT_FRAME, _DIGIT_WINDOW = (40, 40, 1), 32
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+class GroupCapsNet(ImageModel):
+    """Capsules find poses, and a convolution reads the image as each pose sees it.
+
+    A quarter turn of a square image turns every pose and changes no score, whatever the
+    weights. Each stage convolves the features at the poses that enter it, and then halves both
+    grids. The last stage takes its whole grid as one block, with a capsule for each class.
+
+    Args:
+        **settings: Any field of `capsules.group.hparams.GroupHParams`, and Keras's `name`,
+            `dtype` and `trainable`.
+
+    Input shape:
+        [B, height, width, channels], or without the last axis for one channel.
+
+    Output shape:
+        A dictionary of the class capsules' `pose` [B, classes, 2] and `activation`
+        [B, classes], their product `latent`, the convolutions' `features` [B, F] and `logits`
+        [B, classes], the chosen head as `scores`, and `reconstruction`. With
+        `parts="convolution"`, `latent` is the features as [B, 1, F].
+    """
+
+    hparams_class = GroupHParams
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        hparams: GroupHParams = self.hparams
+        self.has_capsules = hparams.parts != "convolution"
+        self.has_convolutions = hparams.parts != "capsules"
+        self.has_decoder = hparams.remake and self.has_capsules
+
+    def _window_side(self, image_shape: tuple[int, int, int]) -> int:
+        stride = self.hparams.stride
+        side = _DIGIT_WINDOW if image_shape == _DIGIT_FRAME else max(image_shape[:2])
+        return self.hparams.window or math.ceil(side / stride) * stride
+
+    def build_layers(self, image_shape: tuple[int, int, int]) -> None:
+        hparams: GroupHParams = self.hparams
+        self.side = side = self._window_side(image_shape)
+        channels = image_shape[2]
+        types = [1, *hparams.capsule_types, hparams.num_classes]
+
+        def built(kind: type, name: str, shape: Any, *arguments: Any, **options: Any) -> Any:
+            layer = kind(*arguments, **options, name=name, dtype=self.dtype_policy)
+            layer.build(shape)
+            return layer
+
+        self.sobel = SobelCaps(hparams.edge_floor, name="sobel", dtype=self.dtype_policy)
+        self.capsule_layers, self.convs, self.norms = [], [], []
+        for stage, filters in enumerate(hparams.conv_channels):
+            grid, is_last = (None, side >> stage, side >> stage), stage == len(types) - 2
+            poses = (*grid, types[stage] if self.has_capsules else 1, 2)
+            if self.has_capsules:
+                layer = built(
+                    GroupCaps,
+                    f"capsules_{stage + 1}",
+                    (poses, poses[:-1]),
+                    types[stage + 1],
+                    block_size=side >> stage if is_last else 2,
+                    hidden_units=hparams.angle_units,
+                    nonlinear=hparams.nonlinear_angles,
+                    iterations=hparams.routing,
+                    weighting=hparams.weighting,
+                    implementation=hparams.implementation,
+                )
+                if hparams.weighting == "linear":
+                    # From α = 1 activations hardly differ, and Adam takes long to raise it.
+                    alpha, usual_agreement = 10 if is_last else 4, 0.25 if stage else 0.5
+                    layer.routing.alpha.assign(alpha)
+                    layer.routing.beta.assign(1 - alpha * usual_agreement)
+                self.capsule_layers.append(layer)
+            if self.has_convolutions:
+                shapes = (*grid, channels), poses
+                kernel = hparams.conv_kernel_size, hparams.kernel_form
+                self.convs.append(built(PoseConv, f"conv_{stage + 1}", shapes, filters, *kernel))
+                norm = keras.layers.BatchNormalization
+                options = {"momentum": 0.95, "synchronized": True}
+                self.norms.append(built(norm, f"norm_{stage + 1}", (*grid, filters), **options))
+                channels = filters
+
+        features = hparams.hidden_units if self.has_convolutions else 0
+        if self.has_convolutions:
+            dense = keras.layers.Dense
+            self.hidden = built(dense, "hidden", (None, channels), features, "relu")
+            self.classifier = built(dense, "classifier", (None, features), hparams.num_classes)
+        if self.has_decoder:
+            inputs = (None, features + hparams.num_classes), (None, 2)
+            self.decoder = built(
+                PoseDecoder, "decoder", inputs, side, image_shape[2], hparams.decoder_units
+            )
+
+    def _offsets(self, images: tf.Tensor) -> tf.Tensor:
+        """Where each image's window lies, from the image's middle: [B, 2]."""
+        offsets = window.centre_of_mass(images)
+        return offsets if self.hparams.centre else tf.zeros_like(offsets)
+
+    def window_of(self, images: tf.Tensor) -> tf.Tensor:
+        """The square part of each image that the model looks at: [B, S, S, C]."""
+        return window.cut(images, self._offsets(images), (self.side, self.side))
+
+    def stages(self, images: tf.Tensor, training: bool = False) -> list[Tensors]:
+        """The `poses`, `activations` and `features` that enter each stage, and that leave."""
+        features = smooth(self.window_of(images), self.hparams.smoothing)
+        grid = {"features": features}
+        if self.has_capsules:
+            grey = tf.reduce_mean(features, axis=3, keepdims=True)
+            grid["poses"], grid["activations"] = self.sobel(grey)
+        grids = [grid]
+        for stage in range(len(self.hparams.conv_channels)):
+            before, grid = grid, {}
+            if self.has_capsules:
+                grid["poses"], grid["activations"] = self.capsule_layers[stage](
+                    (before["poses"], before["activations"]), training=training
+                )
+            if self.has_convolutions:
+                grid["features"] = self._convolve(stage, before, training)
+            grids.append(grid)
+        return grids
+
+    def _convolve(self, stage: int, grid: Tensors, training: bool) -> tf.Tensor:
+        features = grid["features"]
+        if self.has_capsules:
+            poses = grid["poses"]
+        else:  # One pose everywhere makes it an ordinary convolution.
+            poses = tf.ones_like(features[..., :1, None]) * tf.constant([1, 0], features.dtype)
+        features = tf.nn.relu(self.convs[stage]((features, poses)))
+        is_last = stage == len(self.convs) - 1
+        features = tf.reduce_max(features, [1, 2], keepdims=True) if is_last else halve(features)
+        return self.norms[stage](features, training=training)
+
+    def encoder_outputs(self, images: tf.Tensor, training: bool = False) -> Tensors:
+        last = {name: x[:, 0, 0] for name, x in self.stages(images, training)[-1].items()}
+        outputs = {}
+        if self.has_convolutions:
+            features = self.hidden(last["features"])
+            outputs = {"features": widen(features), "logits": widen(self.classifier(features))}
+            outputs["latent"] = outputs["features"][:, None]
+        if self.has_capsules:
+            outputs |= {"pose": last["poses"], "activation": last["activations"]}
+            outputs["latent"] = last["poses"] * last["activations"][..., None]
+        uses_logits = self.has_convolutions and self.hparams.head == "logits"
+        return outputs | {"scores": outputs["logits" if uses_logits else "activation"]}
+
+    def forward(
+        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+    ) -> Tensors:
+        outputs = self.encoder_outputs(images, training)
+        if self.has_decoder:
+            classes = tf.argmax(outputs["scores"], 1) if labels is None or not training else labels
+            drawn = self._draw(outputs["latent"], outputs.get("features"), classes)
+            outputs["reconstruction"] = window.cut(
+                drawn, -self._offsets(images), self.image_shape[:2]
+            )
+        return outputs
+
+    def _draw(self, latent: tf.Tensor, features: tf.Tensor | None, classes: tf.Tensor) -> tf.Tensor:
+        """The window, at the pose of the capsule of `classes` [B] or [B, objects]."""
+        chosen = masks.multi_hot(classes, self.hparams.num_classes, latent.dtype)
+        pose = unit(*tf.unstack(tf.reduce_sum(chosen[..., None] * latent, 1), axis=1))
+        invariants = [length(latent), *([] if features is None else [features])]
+        return self.decoder((tf.concat(invariants, 1), tf.stack(pose, 1)))
+
+    def decode(self, capsules: Any, features: Any = None) -> np.ndarray:
+        """Draws [N, H, W, C] in the middle of the frame, at the predicted class's pose.
+
+        Args:
+            capsules: `latent` [N, classes, 2].
+            features: `features` [N, F], which say what to draw, if the model has convolutions.
+        """
+        if not self.has_decoder:
+            raise ValueError("This model has no decoder. Set remake=true, and keep its capsules.")
+        if (features is not None) != self.has_convolutions:
+            raise ValueError(
+                "decode needs the output `features` beside the capsules, unless parts=capsules."
+            )
+        latent = tf.cast(capsules, self.variable_dtype)
+        scores = length(latent)
+        if features is not None:
+            features = tf.cast(features, self.variable_dtype)
+            scores = self.classifier(features) if self.hparams.head == "logits" else scores
+        drawn = self._draw(latent, features, tf.argmax(scores, 1))
+        return window.cut(drawn, tf.zeros([len(latent), 2]), self.image_shape[:2]).numpy()
+
+    def compile(self, optimizer: str | keras.Optimizer | None = None, **kwargs: Any) -> None:
+        """As in Keras, by default with Adam and a rate that falls along half a cosine."""
+        if optimizer is None:
+            hparams = self.hparams
+            rate = keras.optimizers.schedules.CosineDecay(
+                hparams.learning_rate, hparams.decay_steps, hparams.decay_rate
+            )
+            optimizer = keras.optimizers.Adam(rate)
+        super().compile(optimizer, **kwargs)
+
+    def margin(self) -> tf.Tensor:
+        """The spread loss's margin, which grows during the first half of `decay_steps`."""
+        step = tf.cast(self.optimizer.iterations, tf.float32) if self.compiled else 0.0
+        progress = tf.minimum(2 * step / self.hparams.decay_steps, 1)
+        return _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress
+
+    def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        targets = masks.multi_hot(batch["labels"], self.num_classes, outputs["scores"].dtype)
+        losses = {}
+        if self.has_capsules:
+            losses["spread"] = spread_loss(targets, outputs["activation"], self.margin())
+        if self.has_convolutions:
+            losses["cross_entropy"] = CLASS_LOSSES["softmax"](targets, outputs["logits"])
+        if self.has_decoder:
+            errors = tf.abs(outputs["reconstruction"] - batch["images"])
+            losses["reconstruction"] = self.hparams.balance_factor * tf.reduce_sum(
+                errors, [1, 2, 3]
+            )
+        return losses | {"loss": tf.add_n(list(losses.values()))}
+
+    @property
+    def activation_names(self) -> tuple[str, ...]:
+        return (
+            *("latent", "scores"),
+            *("pose", "activation") * self.has_capsules,
+            *("features", "logits") * self.has_convolutions,
+            *("reconstruction",) * self.has_decoder,
+        )
+
+    @property
+    def num_classes(self) -> int:
+        return self.hparams.num_classes
+
+    def training_bytes(self, image_shape: tuple[int, int, int], batch_size: int) -> int:
+        hparams, side = self.hparams, self._window_side(image_shape)
+        types = [1, *hparams.capsule_types, hparams.num_classes]
+        per_image = 8 * math.prod(image_shape)
+        for stage, filters in enumerate(hparams.conv_channels):
+            # Roughly the numbers held for each cell's votes, and then for its convolution.
+            per_cell = 30 * types[stage] * types[stage + 1] + 20 * filters
+            if hparams.kernel_form == "spline":
+                channels = (image_shape[2], *hparams.conv_channels)[stage]
+                per_cell += 100 * types[stage] * (hparams.conv_kernel_size**2 + channels)
+            per_image += (side >> stage) ** 2 * per_cell
+        return 4 * (1000 * side**2 + batch_size * per_image)
