@@ -16,7 +16,7 @@ from experiments.command import Command, Flags, chosen, note
 from experiments.errors import UserError
 from experiments.modes import PRESETS
 
-PARTS = ("step", "run", "scaling", "svm")
+PARTS = ("step", "run", "scaling", "svm", "group")
 Results = dict[str, Any]
 
 COMMAND = Command("benchmark", __doc__)
@@ -27,7 +27,7 @@ _flag(
     None,
     "One or more, with commas. step: training and encoding, plain and tuned. run: memory and "
     "overheads of real training. scaling: cost by size. svm: on the codes of a run. "
-    "By default all.",
+    "group: the step of --mode=group, in each of its forms. By default all.",
 )
 _flag(flags.DEFINE_enum, "preset", "paper", PRESETS, "The size of the model.")
 COMMAND.precision_flags()
@@ -128,6 +128,25 @@ def _svm(flags: Flags, arguments: list[str]) -> Results:
     return results | {"codes": f"{run.config.mode}, step {run.progress.step}, {task.scored.name}"}
 
 
+def _group(flags: Flags, arguments: list[str]) -> Results:
+    from experiments import timings
+
+    forms = {
+        "tuned": "",
+        "plain routing": "implementation=plain",
+        "3×3 harmonic kernels": "conv_kernel_size=3",
+        "3×3 spline kernels": "conv_kernel_size=3,kernel_form=spline",
+    }
+    variants = {
+        name: [*arguments, "--mode=group", f"--hparams_override={settings}"]
+        for name, settings in forms.items()
+    }
+    results = timings.steps_in_turn(variants, flags.repeats)
+    for name, seconds in results.items():
+        print(f"Group step, {name + ':':22} {seconds:.3f} s")
+    return results
+
+
 @COMMAND.main
 def main(flags: Flags) -> None:
     import tensorflow as tf
@@ -145,7 +164,7 @@ def main(flags: Flags) -> None:
     gpus = len(tf.config.list_physical_devices("GPU"))
     results: Results = {"hardware": f"{_hardware()}, {gpus} GPUs", "flags": arguments, **versions()}
     print(f"{results['hardware']}; TensorFlow {results['tensorflow']}; {' '.join(arguments)}")
-    measures = {"step": _step, "run": _run, "scaling": _scaling, "svm": _svm}
+    measures = {"step": _step, "run": _run, "scaling": _scaling, "svm": _svm, "group": _group}
     for part in parts or PARTS:
         try:
             results[part] = measures[part](flags, arguments)

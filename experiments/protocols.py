@@ -13,6 +13,11 @@ MNIST_PROTOCOLS = ("mnist", "paper", "affine", "strict")
 GENERATED = "generated affine MNIST"
 AFFINE_SIZE = (40, 40)
 
+# Protocols that turn the scored images, with their angles. None is a random one for each image.
+_ROTATIONS = {
+    "right_angles": ("at 0°, 90°, 180° and 270°", (0, 90, 180, 270)),
+    "rotated": ("at random angles", None),
+}
 _PAPER_FIT, _PAPER_SCORED = 60_000, 10_000
 _GENERATED_FIT_PASSES, _ALL_PASSES = 6, 32
 # Fixed, so that all runs are scored on the same images.
@@ -75,7 +80,7 @@ class Protocols:
             Images(source.description, source.train),
             Images(source.description, source.test),
         )
-        if protocol not in ("mnist", "own"):
+        if protocol not in ("mnist", "own", *_ROTATIONS):
             if not can_transform(source, self.preprocessing):
                 raise UserError(
                     f"--protocol={protocol} needs MNIST, padded to a 40×40 model. "
@@ -90,11 +95,12 @@ class Protocols:
                 fit = self._transformed_train()
         fit_split = self._shorten(self._few_labels(fit.split), self.train_size)
         scored_split = self._shorten(scored.split, self.test_size)
-        return Task(
-            protocol,
-            Images(fit.name, self.preprocessing.apply(fit_split)),
-            Images(scored.name, self.preprocessing.apply(scored_split)),
-        )
+        scored = Images(scored.name, self.preprocessing.apply(scored_split))
+        if protocol in _ROTATIONS:  # After the padding, which keeps the corners in the frame.
+            how, degrees = _ROTATIONS[protocol]
+            turned = data.rotated_digits(scored.split, seed=_TEST_SEED, degrees=degrees)
+            scored = Images(f"{scored.name}, {how}", turned)
+        return Task(protocol, Images(fit.name, self.preprocessing.apply(fit_split)), scored)
 
     def _real(self, which: str) -> data.Split | None:
         if not self.allow_real:

@@ -130,6 +130,7 @@ class Summaries:
             if "reconstruction" in outputs:
                 pairs = np.stack([images[:_SHOWN_IMAGES], shown["reconstruction"]])
                 pictures["inputs_and_reconstructions"] = figures.mosaic(pairs)
+            if "reconstruction" in outputs and "mask" in outputs:
                 alone = probes.each_capsule_alone(self._model, shown["latent"])
                 inputs = images[:_SHOWN_IMAGES, None]
                 pictures["input_then_each_capsule"] = figures.mosaic(np.hstack([inputs, alone]))

@@ -10,7 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -129,6 +129,13 @@ def plain_and_tuned(arguments: Sequence[str], repeats: int) -> dict[str, dict[st
 
 def step_seconds(arguments: Sequence[str], repeats: int) -> float:
     return median_seconds(_jobs_for(arguments)["step"], repeats)
+
+
+def steps_in_turn(variants: Mapping[str, Sequence[str]], repeats: int) -> dict[str, float]:
+    """The step under each list of flags. They take turns, so a change of pace hits them all."""
+    steps = [_jobs_for(arguments)["step"] for arguments in variants.values()]
+    turns = [[seconds(step) for step in steps] for _ in range(_WARM_UPS + repeats)]
+    return dict(zip(variants, np.median(turns[_WARM_UPS:], axis=0).tolist(), strict=True))
 
 
 def _train(arguments: Sequence[str], steps: int) -> dict[str, float]:
