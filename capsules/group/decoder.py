@@ -12,7 +12,7 @@ from capsules.group.groups import SO2
 from capsules.ops import widen
 
 _RINGS, _ORDERS = 10, 9
-_DARK = -3.0  # The logit of a pixel that no ring reaches.
+_DARK = -4.0  # The logit of a pixel that no ring reaches.
 
 
 def _ring_harmonics(side: int) -> np.ndarray:
@@ -29,7 +29,7 @@ def _ring_harmonics(side: int) -> np.ndarray:
 class PoseDecoder(keras.layers.Layer):
     """ReLU layers make coefficients c from invariant features, and the pose p turns the picture:
 
-        pixel(z) = σ(Σ_m Σ_r Re(c_mr·R_r(|z|)·(p̄·z / |z|)^m) − 3)
+        pixel(z) = σ(Σ_m Σ_r Re(c_mr·R_r(|z|)·(p̄·z / |z|)^m) − 4)
 
     R_r are Gaussian rings. A decoder that reads the pose as two more inputs could not draw an
     angle that training never showed it.

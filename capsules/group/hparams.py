@@ -47,7 +47,7 @@ class GroupHParams(HParams):
     head: str = _choice("logits", ("logits", "activations"))
     remake: bool = True
     decoder_units: tuple[int, ...] = (128,)
-    balance_factor: float = 0.01
+    balance_factor: float = 0.02
 
     implementation: str = "auto"
 

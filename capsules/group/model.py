@@ -18,7 +18,7 @@ from capsules.group.hparams import GroupHParams
 from capsules.group.losses import spread_loss
 from capsules.group.smoothing import halve, smooth
 from capsules.group.sobel import SobelCaps
-from capsules.losses import CLASS_LOSSES
+from capsules.losses import CLASS_LOSSES, reconstruction_loss
 from capsules.ops import length, widen
 
 _FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
@@ -233,10 +233,9 @@ class GroupCapsNet(ImageModel):
         if self.has_convolutions:
             losses["cross_entropy"] = CLASS_LOSSES["softmax"](targets, outputs["logits"])
         if self.has_decoder:
-            errors = tf.abs(outputs["reconstruction"] - batch["images"])
-            losses["reconstruction"] = self.hparams.balance_factor * tf.reduce_sum(
-                errors, [1, 2, 3]
-            )
+            # Under the authors' absolute error, a digit of unsure pose is best drawn as nothing.
+            error = reconstruction_loss(batch["images"], outputs["reconstruction"])
+            losses["reconstruction"] = self.hparams.balance_factor * error
         return losses | {"loss": tf.add_n(list(losses.values()))}
 
     @property

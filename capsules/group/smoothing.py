@@ -3,6 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from capsules.group.groups import total
+
 
 def neighbours(planes: tf.Tensor, side: int = 3) -> list[list[tf.Tensor]]:
     """The side × side neighbours of each pixel of [N, H, W], by rows, with zeros outside."""
@@ -17,8 +19,8 @@ def smooth(images: tf.Tensor, passes: int) -> tf.Tensor:
     x = tf.reshape(tf.transpose(images, [0, 3, 1, 2]), [-1, height, width])
     for _ in range(passes):
         (nw, n, ne), (w, centre, e), (sw, s, se) = neighbours(x)
-        # Opposite pixels first, so that a turned image rounds to the same bits.
-        x = centre / 4 + ((n + s) + (w + e)) / 8 + ((nw + se) + (ne + sw)) / 16
+        edges, corners = total(tf.stack([n, e, s, w])), total(tf.stack([ne, se, sw, nw]))
+        x = centre / 4 + edges / 8 + corners / 16
     return tf.transpose(tf.reshape(x, [-1, channels, height, width]), [0, 2, 3, 1])
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from capsules import checks
 from capsules.group.groups import unit
 from capsules.group.smoothing import neighbours
-from capsules.ops import widen
+from capsules.ops import length, widen
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -37,11 +37,13 @@ class SobelCaps(keras.layers.Layer):
         _, height, width, channels = images.shape
         planes = tf.reshape(tf.transpose(images, [0, 3, 1, 2]), [-1, height, width])
         (nw, n, ne), (w, _, e), (sw, s, se) = neighbours(planes)
-        # In this order a turned image rounds to the same bits.
+        # Sums of two terms only, which the graph optimizer cannot reorder: a turned image then
+        # rounds to the same bits.
         falling, rising = se - nw, ne - sw
-        right, down = 2 * (e - w) + (falling + rising), 2 * (s - n) + (falling - rising)
+        right = 2 * ((e - w) + (falling + rising) / 2)
+        down = 2 * ((s - n) + (falling - rising) / 2)
         x, y = unit(right, down)
-        activations = tf.nn.relu(x * right + y * down - self.floor)
+        activations = tf.nn.relu(length(tf.stack([right, down]), axis=0) - self.floor)
         keep = tf.cast(activations > 0, x.dtype)
         x, y, activations = (
             tf.transpose(tf.reshape(z, [-1, channels, height, width]), [0, 2, 3, 1])

@@ -261,8 +261,11 @@ def test_real_digits_keep_their_poses_in_float32(side, rng):
     digits = data.load("mnist_sample").test.read(slice(32))
     digits = np.pad(digits, [(0, 0), *[[(side - 28) // 2] * 2] * 2, (0, 0)])
     model = network(rng, side, "float32")
-    before, after = (as_complex(model(x)["pose"]) for x in (digits, turn(digits)))
-    assert np.abs(after + 1j * before).max() < 1e-4
+    # As a graph, whose optimizer may reorder sums. Among many digits some votes nearly cancel
+    # and magnify any difference in rounding, so there must be next to none among these few.
+    poses = model.activations(np.concatenate([digits, turn(digits)]), ["pose"])["pose"]
+    before, after = np.split(as_complex(poses), 2)
+    assert np.abs(after + 1j * before).max() < 1e-6
 
 
 def test_a_shift_changes_no_output(rng):
@@ -306,9 +309,9 @@ def test_the_loss_is_its_three_parts_and_the_margin_grows(rng):
         model.optimizer.iterations.assign(step)
         spread = (np.maximum(0, margin - a[rows, labels, None] + a) ** 2).sum(axis=1) - margin**2
         entropy = np.log(np.exp(logits).sum(axis=1)) - logits[rows, labels]
-        pixels = np.abs(outputs["reconstruction"] - images).sum(axis=(1, 2, 3))
+        pixels = np.square(outputs["reconstruction"] - images).sum(axis=(1, 2, 3))
         batch = {"images": images, "labels": tf.constant(labels)}
-        close(model.losses_of(batch, model(images))["loss"], spread + entropy + pixels / 100, 1e-6)
+        close(model.losses_of(batch, model(images))["loss"], spread + entropy + pixels / 50, 1e-6)
 
 
 @pytest.mark.parametrize(
