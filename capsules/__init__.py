@@ -8,6 +8,7 @@ from capsules.callbacks import Boosting
 from capsules.convnet import ConvNet
 from capsules.decoder import Decoder
 from capsules.estimator import CapsuleTransformer
+from capsules.group import GroupCapsNet
 from capsules.latent import LatentCaps
 from capsules.losses import margin_loss, reconstruction_loss
 from capsules.model import SparseCaps
@@ -20,6 +21,7 @@ __all__ = [
     "CapsuleTransformer",
     "ConvNet",
     "Decoder",
+    "GroupCapsNet",
     "LatentCaps",
     "PrimaryCaps",
     "SparseCaps",

@@ -16,11 +16,13 @@ _CHOICES = {
 _FRACTIONS = ("decay_rate", "ema_decay", "target_min_freq", "target_max_freq")
 
 
-def _checked(name: str, kind: Any, value: Any) -> Any:
+def _checked(field: dataclasses.Field, value: Any) -> Any:
+    """A field's metadata may give its `choices`, or its `least` whole number."""
+    name, kind = field.name, field.type
     if kind is str:
-        return checks.one_of(name, value, _CHOICES[name])
+        return checks.one_of(name, value, field.metadata.get("choices") or _CHOICES[name])
     if kind is int:
-        return checks.count(name, value)
+        return checks.count(name, value, field.metadata.get("least", 1))
     if kind is float:
         return (
             checks.number(name, value, 0, 1) if name in _FRACTIONS else checks.number(name, value)
@@ -44,7 +46,7 @@ class HParams:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = _checked(field.name, field.type, getattr(self, field.name))
+            value = _checked(field, getattr(self, field.name))
             object.__setattr__(self, field.name, value)
         if self.learning_rate == 0:
             raise ValueError("learning_rate must be above 0.")

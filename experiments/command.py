@@ -67,7 +67,7 @@ class Command:
             flags.DEFINE_string,
             "dataset",
             None,
-            "mnist, mnist_sample, multimnist, affine_mnist, affnist, a name in "
+            "mnist, mnist_sample, multimnist, affine_mnist, rotated_mnist, affnist, a name in "
             "tensorflow-datasets, a folder of images, or a .npy, .npz, .csv, IDX or TFRecord "
             f"file. By default, {default}.",
         )

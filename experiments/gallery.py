@@ -8,7 +8,7 @@ import numpy as np
 
 import data
 from capsules.callbacks import sparse_masks
-from experiments import codes, figures, files, probes, protocols
+from experiments import codes, figures, files, group_figures, probes, protocols
 from experiments.classifiers import Classifier
 from experiments.evaluation import Evaluator
 from experiments.runs import Run
@@ -58,6 +58,8 @@ class Subject:
 
 def draw_run(subject: Subject, folder: str) -> dict[str, Any]:
     """Draws whatever applies to the run's model and data. Returns the measures of equivariance."""
+    if group_figures.is_group(subject):
+        return group_figures.draw_run(subject, folder)
     measures: dict[str, Any] = {}
     if "reconstruction" in subject.outputs:
         _draw_reconstructions(subject, folder)
@@ -71,6 +73,7 @@ def draw_run(subject: Subject, folder: str) -> dict[str, Any]:
 
 
 def draw_comparison(subjects: Sequence[Subject], folder: str) -> None:
+    group_figures.draw_comparison(subjects, folder)
     supports = {s.caption: s.outputs["support"] for s in subjects if "support" in s.outputs}
     if supports:
         figures.save(figures.ranked_support(supports), files.join(folder, "ranked_support.png"))

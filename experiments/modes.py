@@ -48,6 +48,17 @@ _CNN_SIZES: dict[str, dict[str, Any]] = {
     "small": {"conv_channels": (128, 64), "hidden_units": 512},
     "tiny": {"conv_channels": (8, 16), "hidden_units": 64},
 }
+_GROUP_SIZES: dict[str, dict[str, Any]] = {
+    "paper": {
+        "capsule_types": (16, 32, 32, 64),
+        "conv_channels": (16, 16, 32, 32, 64),
+        "angle_units": 32,
+        "decoder_units": (512, 1024),
+        "decay_steps": 30_000,
+    },
+    "small": {},
+    "tiny": {"capsule_types": (2, 4), "conv_channels": (8, 16, 32), "decay_steps": 300},
+}
 
 MODES = {
     "sparse": Mode("SparseCaps", _CAPSULE_SIZES),
@@ -60,4 +71,5 @@ MODES = {
     ),
     # Its features are unbounded, so upstream's γ for capsules does not suit them.
     "cnn": Mode("ConvNet", _CNN_SIZES, classes_setting="num_classes", svm_gamma="scale"),
+    "group": Mode("GroupCapsNet", _GROUP_SIZES, classes_setting="num_classes", svm_gamma="scale"),
 }

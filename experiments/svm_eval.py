@@ -6,6 +6,7 @@ Protocols, as (fitted on → scored on):
   affine  transformed training digits → transformed test digits
   strict  untransformed training digits → transformed test digits
   own     the training images of any data set → its test images
+  right_angles, rotated  as own, with the test images at all four right angles or at random ones
 Transformed digits are the real affNIST where it is found, and else generated affine MNIST.
 """
 
@@ -14,7 +15,7 @@ from absl import flags
 from experiments.command import Command, Flags, chosen, note
 from experiments.errors import UserError
 
-PROTOCOLS = ("mnist", "paper", "affine", "strict", "own")
+PROTOCOLS = ("mnist", "paper", "affine", "strict", "own", "right_angles", "rotated")
 FEATURES = ("latent", "masked", "pixels", "centred_pixels", "untrained")
 
 COMMAND = Command("svm_eval", __doc__)
