@@ -10,6 +10,7 @@ from capsules.decoder import Decoder
 from capsules.estimator import CapsuleTransformer
 from capsules.framed import FramedCaps
 from capsules.frames import Frame
+from capsules.group import GroupCapsNet
 from capsules.latent import LatentCaps
 from capsules.losses import margin_loss, reconstruction_loss
 from capsules.model import SparseCaps
@@ -25,6 +26,7 @@ __all__ = [
     "Decoder",
     "Frame",
     "FramedCaps",
+    "GroupCapsNet",
     "LatentCaps",
     "PrimaryCaps",
     "SparseCaps",
