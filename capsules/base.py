@@ -91,7 +91,7 @@ class ImageModel(keras.Model):
     ) -> Tensors:
         outputs = self.forward(self._pixels(images), labels, training)
         # `predict` would gather 300 kB of couplings an image. `activations` gives them.
-        return {name: value for name, value in outputs.items() if name != "coupling"}
+        return {name: value for name, value in outputs.items() if not name.startswith("coupling")}
 
     def _pixels(self, images: tf.Tensor) -> tf.Tensor:
         scale = 255 if images.dtype.is_integer else 1

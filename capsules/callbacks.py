@@ -1,17 +1,33 @@
 """The callback that applies lifetime sparsity."""
 
+import warnings
 from collections.abc import Iterator
 
 import keras
 
 from capsules import checks
-from capsules.sparsity import SparseMask
+from capsules.sparsity import SparseMask, band_for
 
 
 def sparse_masks(model: keras.Layer) -> Iterator[SparseMask]:
     """Every `SparseMask` in a model, however deeply it is nested."""
     # Keras has no public walk that also enters layers which are not models.
     return (layer for layer in model._flatten_layers() if isinstance(layer, SparseMask))
+
+
+def _unmet_band(layer: SparseMask) -> str | None:
+    """What to tell the user, if no frequencies that sum to 1 lie within the layer's band."""
+    if not layer.built or layer.mask_type != "weighted-routing":
+        return None
+    count, low, high = layer.boost.shape[0], layer.target_min_freq, layer.target_max_freq
+    if low <= 1 / count <= high:
+        return None
+    least, most = band_for(count)
+    return (
+        f"{count} capsules win {1 / count:.3g} of the images on average, so they cannot all keep "
+        f"to the band {low:g}–{high:g} (target_min_freq to target_max_freq). Set auto_band=true, "
+        f"or give a SparseMask capsules.band_for({count}), which is {least:.3g}–{most:.3g}."
+    )
 
 
 class Boosting(keras.callbacks.Callback):
@@ -31,6 +47,8 @@ class Boosting(keras.callbacks.Callback):
     def on_train_begin(self, logs: dict | None = None) -> None:
         if not any(sparse_masks(self.model)):
             raise ValueError("Boosting needs a model that holds a SparseMask layer.")
+        for advice in {_unmet_band(layer) for layer in sparse_masks(self.model)} - {None}:
+            warnings.warn(str(advice), stacklevel=2)
         stride = getattr(self.model, "steps_per_execution", 1)
         if self.every % stride:
             raise ValueError(

@@ -139,7 +139,7 @@ class FramedCaps(SparseCaps):
         degrees = tf.reduce_sum(weights * poses[..., 2], axis=1, keepdims=True)
         ink = frames.to_ink(widen(images), frames.ground_of(widen(images)))
         pose = frames.fit_poses(*frames.moments(ink), degrees)[:, 0]
-        outputs = {name: best[name] for name in ("coupling", "support", "mask")}
+        outputs = {name: best[name] for name in self.activation_names if name in best}
         outputs |= {"latent": latent, "scores": length(latent)}
         return outputs | {"pose": pose, "view_weights": weights}, best
 

@@ -5,12 +5,14 @@ from typing import Any
 
 from capsules import checks, masks
 from capsules.losses import CLASS_LOSSES
+from capsules.sparsity import band_for
 
 _CHOICES = {
     "padding": checks.PADDINGS,
     "implementation": checks.IMPLEMENTATIONS,
     "mask_type": masks.MASK_TYPES,
     "support_grouping": masks.SUPPORT_GROUPINGS,
+    "routing_type": ("dynamic", "em"),
     "loss_type": tuple(CLASS_LOSSES),
 }
 _FRACTIONS = ("decay_rate", "ema_decay", "target_min_freq", "target_max_freq")
@@ -67,6 +69,8 @@ class CapsuleHParams(HParams):
 
     num_latent_capsules: int = 16
     num_latent_atoms: int = 16
+    num_latent_layers: int = 1
+    routing_type: str = "dynamic"
     routing: int = 3
     leaky: bool = False
 
@@ -79,6 +83,7 @@ class CapsuleHParams(HParams):
     ema_decay: float = 0.99
     target_min_freq: float = 0.03
     target_max_freq: float = 0.12
+    auto_band: bool = False
 
     remake: bool = True
     decoder_units: tuple[int, ...] = (512, 1024)
@@ -96,6 +101,26 @@ class CapsuleHParams(HParams):
                 "remake=false drops the decoder, which leaves an unsupervised model no loss. "
                 "Keep it, or set unsupervised=false."
             )
+        if self.auto_band:
+            self._keep_defaults("auto_band=true", "target_min_freq", "target_max_freq")
+        if self.routing_type == "em":
+            self._keep_defaults("routing_type=em", "num_prime_atoms", "leaky", "support_grouping")
+            if self.num_latent_atoms != 16:
+                raise ValueError("routing_type=em has 4×4 poses, and needs num_latent_atoms=16.")
+            if self.routing < 2 and "routing" in self.mask_type:
+                raise ValueError("After one EM step all supports tie. Set routing to 2 or more.")
+
+    def _keep_defaults(self, choice: str, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) != getattr(type(self), name):
+                raise ValueError(f"{name} has no effect with {choice}. Leave one of them out.")
+
+    @property
+    def band(self) -> tuple[float, float]:
+        """The win frequencies between which boosting keeps a capsule."""
+        if self.auto_band:
+            return band_for(self.num_latent_capsules)
+        return self.target_min_freq, self.target_max_freq
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,15 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from capsules import initializers, masks
+from capsules import initializers, masks, stack
 from capsules.base import ImageModel, Tensors
 from capsules.callbacks import Boosting
 from capsules.decoder import Decoder
 from capsules.hparams import CapsuleHParams
-from capsules.latent import LatentCaps
 from capsules.losses import CLASS_LOSSES, reconstruction_loss
-from capsules.ops import length
-from capsules.primary import PrimaryCaps
 from capsules.sparsity import SparseMask
 
 
@@ -44,7 +41,7 @@ class SparseCaps(ImageModel):
     Output shape:
         A dictionary of `latent` (v, unmasked) [B, L, D]; `support`, `mask` and `scores` (|v|)
         [B, L]; and `reconstruction`, like the input. `activations` also gives `coupling`
-        [B, I, L].
+        [B, I, L]. These are the top layer's. Those of any layers below it end in `_1`, `_2`, ….
     """
 
     hparams_class = CapsuleHParams
@@ -62,54 +59,32 @@ class SparseCaps(ImageModel):
             dtype=self.dtype_policy,
             name="conv",
         )
-        self.primary_caps = PrimaryCaps(
-            hparams.num_prime_capsules,
-            hparams.num_prime_atoms,
-            kernel_size=hparams.prime_kernel_size,
-            strides=hparams.prime_stride,
-            padding=hparams.padding,
-            leaky=hparams.leaky,
-            implementation=hparams.implementation,
-            dtype=self.dtype_policy,
-            name="primary_caps",
-        )
-        self.latent_caps = LatentCaps(
-            hparams.num_latent_capsules,
-            hparams.num_latent_atoms,
-            routing=hparams.routing,
-            leaky=hparams.leaky,
-            return_coupling=True,
-            implementation=hparams.implementation,
-            dtype=self.dtype_policy,
-            name="latent_caps",
-        )
-        self.sparse_mask = SparseMask(
-            hparams.num_prime_capsules,
-            mask_type=hparams.mask_type,
-            support_grouping=hparams.support_grouping,
-            gamma=hparams.mask_gamma,
-            ema_decay=hparams.ema_decay,
-            boost_factor=hparams.boost_factor,
-            target_min_freq=hparams.target_min_freq,
-            target_max_freq=hparams.target_max_freq,
-            return_details=True,
-            dtype=self.dtype_policy,
-            name="sparse_mask",
-        )
+        policy, top = self.dtype_policy, hparams.num_latent_layers
+        self.primary_caps = stack.primary_layer(hparams, dtype=policy, name="primary_caps")
+        self.hidden_caps = [
+            stack.routed_layer(hparams, n, dtype=policy, name=f"latent_caps_{n}")
+            for n in range(1, top)
+        ]
+        self.hidden_masks = [
+            stack.mask_layer(hparams, n, dtype=policy, name=f"sparse_mask_{n}")
+            for n in range(1, top)
+        ]
+        self.latent_caps = stack.routed_layer(hparams, top, dtype=policy, name="latent_caps")
+        self.sparse_mask = stack.mask_layer(hparams, top, dtype=policy, name="sparse_mask")
+
+    def levels(self) -> dict[str, tuple[keras.Layer, SparseMask]]:
+        """Each routed layer with its mask, from the lowest, by the suffix of its outputs."""
+        hidden = enumerate(zip(self.hidden_caps, self.hidden_masks, strict=True), 1)
+        return {f"_{n}": level for n, level in hidden} | {"": (self.latent_caps, self.sparse_mask)}
 
     def encoder_outputs(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Tensors:
-        primary = self.primary_caps(self.conv(images))  # u [B, I, A]
-        latent, coupling = self.latent_caps(primary)  # v [B, L, D] and c [B, I, L]
-        _, mask, support = self.sparse_mask([latent, coupling], labels=labels, training=training)
-        return {
-            "latent": latent,
-            "coupling": coupling,
-            "support": support,
-            "mask": mask,
-            "scores": length(latent),
-        }
+        capsules, outputs = self.primary_caps(self.conv(images)), {}
+        for suffix, level in self.levels().items():
+            capsules, own = stack.route_and_mask(*level, capsules, labels=labels, training=training)
+            outputs |= {name + suffix: value for name, value in own.items()}
+        return outputs
 
     def forward(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
@@ -157,7 +132,8 @@ class SparseCaps(ImageModel):
 
     @property
     def activation_names(self) -> tuple[str, ...]:
-        names = ("latent", "coupling", "support", "mask", "scores")
+        each = ("latent", "coupling", "support", "mask", "scores")
+        names = tuple(name + suffix for suffix in self.levels() for name in each)
         return (*names, "reconstruction") if self.hparams.remake else names
 
     @property
@@ -181,30 +157,34 @@ class SparseCaps(ImageModel):
         return features, self.primary_caps.compute_output_shape(features)
 
     def build_layers(self, image_shape: tuple[int, int, int]) -> None:
-        features, primary = self._shapes(image_shape)
-        latent, coupling = self.latent_caps.compute_output_shape(primary)
+        hparams = self.hparams
+        features, capsules = self._shapes(image_shape)
         self.conv.build((None, *image_shape))
         self.primary_caps.build(features)
-        self.latent_caps.build(primary)
-        self.sparse_mask.build([latent, coupling])
-        if self.hparams.remake:
+        for level in self.levels().values():
+            capsules = stack.build_level(*level, capsules)
+        if hparams.remake:
             self.decoder = Decoder(
-                image_shape, self.hparams.decoder_units, dtype=self.dtype_policy, name="decoder"
+                image_shape, hparams.decoder_units, dtype=self.dtype_policy, name="decoder"
             )
-            self.decoder.build(latent)
+            self.decoder.build((None, hparams.num_latent_capsules, hparams.num_latent_atoms))
 
     def training_bytes(self, image_shape: tuple[int, int, int], batch_size: int) -> int:
         hparams = self.hparams
-        features, (_, inputs, atoms) = self._shapes(image_shape)
+        features, primary = self._shapes(image_shape)
+        is_em = hparams.routing_type == "em"
+        inputs, atoms = (math.prod(primary[1][1:]), 17) if is_em else primary[1:]
         code = hparams.num_latent_capsules * hparams.num_latent_atoms
         widths = [code, *hparams.decoder_units, math.prod(image_shape)] if hparams.remake else []
         filters = hparams.num_prime_capsules * atoms
         weights = (
             hparams.prime_kernel_size**2 * hparams.conv_channels * filters
-            + inputs * atoms * code
+            + inputs * (1 if is_em else atoms) * code
+            + (hparams.num_latent_layers - 1) * code**2
             + sum(map(math.prod, itertools.pairwise(widths)))
         )
         routed = code if hparams.implementation == "plain" else 2 * hparams.num_latent_capsules
+        routed = 2 * code if is_em else routed
         activations = 8 * math.prod(features[1:]) + 2 * hparams.routing * inputs * routed
         # A weight has a gradient, two moments, and copies in other layouts and for saving.
         return 4 * (10 * weights + batch_size * activations)

@@ -11,6 +11,15 @@ from capsules import checks, masks
 from capsules.ops import length, widen
 
 
+def band_for(num_capsules: int) -> tuple[float, float]:
+    """The band of win frequencies that suits L capsules: 0.48 / L to 1.92 / L.
+
+    Frequencies sum to 1, so a band must include 1 / L. For 16 this is upstream's 0.03 to 0.12.
+    """
+    scale = 16 / checks.count("num_capsules", num_capsules)
+    return 0.03 * scale, min(1.0, 0.12 * scale)
+
+
 @keras.saving.register_keras_serializable(package="capsules")
 class SparseMask(keras.layers.Layer):
     """Ranks capsules by routing support and fades out all but the top few.

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 import data
-from capsules import FramedCaps
-from capsules.callbacks import sparse_masks
+from capsules import FramedCaps, SparseMask
 from experiments import codes, figures, files, group_figures, poses, probes, protocols
 from experiments.classifiers import Classifier
 from experiments.evaluation import Evaluator
@@ -67,8 +66,10 @@ def draw_run(subject: Subject, folder: str) -> dict[str, Any]:
         measures["sweep_smoothness"] = _draw_sweeps(subject, folder)
     if "support" in subject.outputs:
         _draw_classes(subject, folder)
-        _draw_lifetime(subject, folder)
-        if subject.can_transform:
+        for suffix, mask in probes.masks_of(subject.run.model).items():
+            _draw_lifetime(subject.run, suffix, mask, folder)
+        # A frame takes the transform out of the code, and reports it as the pose.
+        if subject.can_transform and not subject.run.config.is_framed:
             measures["linear_recovery_r2"] = _recover_transforms(subject)
     if isinstance(subject.run.model, FramedCaps):
         measures |= _draw_search(subject, subject.run.model, folder)
@@ -77,7 +78,9 @@ def draw_run(subject: Subject, folder: str) -> dict[str, Any]:
 
 def draw_comparison(subjects: Sequence[Subject], folder: str) -> None:
     group_figures.draw_comparison(subjects, folder)
-    supports = {s.caption: s.outputs["support"] for s in subjects if "support" in s.outputs}
+    supports: probes.Outputs = {}
+    for subject in subjects:
+        supports |= probes.supports_by_layer(subject.run.model, subject.outputs, subject.caption)
     if supports:
         figures.save(figures.ranked_support(supports), files.join(folder, "ranked_support.png"))
     if curves := dict(_accuracy_curves(s) for s in subjects if s.can_transform):
@@ -160,8 +163,7 @@ def _draw_classes(subject: Subject, folder: str) -> None:
     figures.save(figure, files.join(folder, "classes_by_capsule.png"))
 
 
-def _draw_lifetime(subject: Subject, folder: str) -> None:
-    run, mask = subject.run, next(sparse_masks(subject.run.model))
+def _draw_lifetime(run: Run, suffix: str, mask: SparseMask, folder: str) -> None:
     curves = read_scalars(run.path("logs"))
     steps = sorted(step for step in curves.get("boost/capsule_00", ()) if step <= run.progress.step)
     if not steps:  # An imported model has no history.
@@ -173,11 +175,11 @@ def _draw_lifetime(subject: Subject, folder: str) -> None:
                 for step in steps
             ]
         )
-        for name in ("win_frequency", "boost")
+        for name in (f"win_frequency{suffix}", f"boost{suffix}")
     )
     band = mask.target_min_freq, mask.target_max_freq
     figure = figures.lifetime_sparsity(np.array(steps), frequency, boost, band)
-    figures.save(figure, files.join(folder, "lifetime_sparsity.png"))
+    figures.save(figure, files.join(folder, f"lifetime_sparsity{suffix}.png"))
 
 
 def _recover_transforms(subject: Subject) -> dict[str, float]:

@@ -34,6 +34,7 @@ class Mode:
         hparams: Its settings for every preset.
         classes_setting: The setting that takes the number of classes, if it is supervised.
         svm_gamma: The default γ of an SVM on its codes.
+        pad: Its default `--pad`, where that is not the data set's.
     """
 
     model: str
@@ -41,6 +42,7 @@ class Mode:
     hparams: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     classes_setting: str | None = None
     svm_gamma: float | str = 0.1
+    pad: int | None = None
 
 
 _CAPSULE_SIZES: dict[str, dict[str, Any]] = {
@@ -65,6 +67,18 @@ _GROUP_SIZES: dict[str, dict[str, Any]] = {
     "small": {},
     "tiny": {"capsule_types": (2, 4), "conv_channels": (8, 16, 32), "decay_steps": 300},
 }
+_EM_SHORT_RUN = {"conv_kernel_size": 9, "routing": 2, "learning_rate": 0.01}
+_EM_SIZES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": _EM_SHORT_RUN
+    | {
+        "conv_channels": 128,
+        "num_prime_capsules": 8,
+        "capsule_types": (8, 16),
+        "decay_steps": 8000,
+    },
+    "tiny": _EM_SHORT_RUN | {"num_prime_capsules": 4, "capsule_types": (4,), "decay_steps": 300},
+}
 
 MODES = {
     "sparse": Mode("SparseCaps", _UNSUPERVISED_SIZES),
@@ -78,4 +92,6 @@ MODES = {
     # Its features are unbounded, so upstream's γ for capsules does not suit them.
     "cnn": Mode("ConvNet", _CNN_SIZES, classes_setting="num_classes", svm_gamma="scale"),
     "group": Mode("GroupCapsNet", _GROUP_SIZES, classes_setting="num_classes", svm_gamma="scale"),
+    # Its paper leaves MNIST unpadded, which makes a third as many votes.
+    "em": Mode("MatrixCapsNet", _EM_SIZES, classes_setting="num_classes", svm_gamma="scale", pad=0),
 }

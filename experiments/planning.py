@@ -118,7 +118,7 @@ def _preprocessing(
     return data.Preprocessing.for_source(
         source,
         image_size=size,
-        pad=settings["pad"],
+        pad=MODES[settings["mode"]].pad if settings["pad"] is None else settings["pad"],
         shift=settings["shift"],
         invert=bool(settings["invert"]),
     )

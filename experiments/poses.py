@@ -59,6 +59,6 @@ def search_figure(model: FramedCaps, images: np.ndarray, caption: str) -> Figure
     return figures.image_grid(
         np.hstack([images[:, None], enlarged, outputs["reconstruction"][:, None]]),
         f"The views that the search tries, with the best outlined ({caption})",
-        column_labels=["input", *(f"{angle:+.0f}°" for angle in model.hparams.degrees), "drawn"],
+        column_labels=["input", *(f"{angle:.0f}°" for angle in model.hparams.degrees), "drawn"],
         marked=list(1 + outputs["view_weights"].argmax(axis=1)),
     )

@@ -6,6 +6,7 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from capsules import SparseCaps, SparseMask
 from capsules.base import ImageModel
 
 Outputs = dict[str, np.ndarray]
@@ -23,9 +24,23 @@ def batch_size_for(model: ImageModel) -> int:
     return max(1, min(_LARGEST_BATCH, _INFERENCE_BYTES // per_image))
 
 
+def masks_of(model: ImageModel) -> dict[str, SparseMask]:
+    """The masks from the lowest, by the suffix of their layer's outputs. The top's is empty."""
+    levels = model.levels() if isinstance(model, SparseCaps) else {}
+    return {suffix: mask for suffix, (_, mask) in levels.items()}
+
+
+def supports_by_layer(model: ImageModel, outputs: Outputs, caption: str) -> Outputs:
+    suffixes = list(masks_of(model))
+    return {
+        f"{caption}, layer {number}" if suffixes[1:] else caption: outputs[f"support{suffix}"]
+        for number, suffix in enumerate(suffixes, 1)
+    }
+
+
 def outputs_of(model: ImageModel, images: np.ndarray) -> Outputs:
     """Everything that the model says of a few images."""
-    names = [name for name in model.activation_names if name != "coupling"]
+    names = [name for name in model.activation_names if not name.startswith("coupling")]
     return model.activations(images, names, batch_size_for(model))
 
 

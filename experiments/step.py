@@ -10,6 +10,7 @@ import data
 from capsules import masks
 from capsules.base import ImageModel, Tensors
 from capsules.optimizer import FlooredDecay
+from experiments import probes
 from experiments.config import RunConfig
 
 Step = Callable[[Tensors, bool], tuple[dict[str, np.ndarray], bool]]
@@ -55,9 +56,10 @@ def make_step(model: ImageModel, strategy: tf.distribute.Strategy, jit: bool = F
         # On some CPUs a fused ReLU turns NaN into 0, so the decoder can hide a lost code.
         is_finite = tf.reduce_all(tf.math.is_finite(outputs["latent"]))
         statistics["loss"] = tf.where(is_finite, statistics["loss"], np.nan)
-        if "support" in outputs:
-            statistics["wins"] = masks.winners(outputs["support"])
-            statistics["ranked_support"] = tf.sort(outputs["support"], direction="DESCENDING")
+        for suffix in probes.masks_of(model):
+            support = outputs[f"support{suffix}"]
+            statistics[f"wins{suffix}"] = masks.winners(support)
+            statistics[f"ranked_support{suffix}"] = tf.sort(support, direction="DESCENDING")
         return {name: tf.reduce_mean(value, axis=0) for name, value in statistics.items()}
 
     replica_learn = tf.function(learn, jit_compile=True, autograph=False) if jit else learn

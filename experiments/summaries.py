@@ -5,7 +5,7 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -15,8 +15,8 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar import summary as custom_scalar
 
 import data
+from capsules import SparseMask
 from capsules.base import ImageModel
-from capsules.callbacks import sparse_masks
 from experiments import figures, files, probes
 from experiments.config import RunConfig
 
@@ -71,7 +71,7 @@ class Summaries:
         chosen = np.random.default_rng(0).permutation(len(source.test))[:_PROJECTED_IMAGES]
         self._examples = config.preprocessing.apply(source.test.take(chosen))
         self._pending: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-        self._mask = next(sparse_masks(model), None)
+        self._masks = probes.masks_of(model)
 
         forget_after(folder, step)
         with files.blame_disk(folder):
@@ -83,8 +83,8 @@ class Summaries:
                 text = json.dumps(config.to_json(), indent=2)
                 # Indented, it is a block of code, in which no name is read as markup.
                 tf.summary.text("configuration", re.sub(r"(?m)^", "    ", text))
-                if self._mask is not None:
-                    tf.summary.experimental.write_raw_pb(_chart_layout())
+                if self._masks:
+                    tf.summary.experimental.write_raw_pb(_chart_layout(self._masks))
 
     @contextlib.contextmanager
     def _writing(self, step: int) -> Iterator[None]:
@@ -98,22 +98,25 @@ class Summaries:
         if step % LOSS_PERIOD and not is_last:
             return
         with self._writing(step):
-            for name in statistics.keys() - {"wins", "ranked_support"}:
-                tf.summary.scalar(name if name == "loss" else f"loss/{name}", self._take(name))
+            for name, value in statistics.items():
+                if value.ndim == 0:
+                    tag = name if name == "loss" else f"loss/{name}"
+                    tf.summary.scalar(tag, self._take(name))
             tf.summary.scalar("learning_rate", self._model.optimizer.learning_rate)
-            if self._mask is not None and (is_last or step % CAPSULE_PERIOD == 0):
-                wins = self._take("wins")
-                keeps_frequency = self._mask.mask_type == "weighted-routing"
-                curves = {
-                    "win_frequency/capsule": self._mask.frequency.numpy()
-                    if keeps_frequency
-                    else wins,
-                    "boost/capsule": self._mask.boost.numpy(),
-                    "ranked_support/rank": self._take("ranked_support"),
-                }
-                for name, values in curves.items():
-                    for index, value in enumerate(values):
-                        tf.summary.scalar(f"{name}_{index:02d}", value)
+            if is_last or step % CAPSULE_PERIOD == 0:
+                for suffix, mask in self._masks.items():
+                    self._add_capsule_curves(suffix, mask)
+
+    def _add_capsule_curves(self, suffix: str, mask: SparseMask) -> None:
+        wins, keeps_frequency = self._take(f"wins{suffix}"), mask.mask_type == "weighted-routing"
+        curves = {
+            f"win_frequency{suffix}/capsule": mask.frequency.numpy() if keeps_frequency else wins,
+            f"boost{suffix}/capsule": mask.boost.numpy(),
+            f"ranked_support{suffix}/rank": self._take(f"ranked_support{suffix}"),
+        }
+        for name, values in curves.items():
+            for index, value in enumerate(values):
+                tf.summary.scalar(f"{name}_{index:02d}", value)
 
     def _take(self, name: str) -> np.ndarray:
         return np.mean(self._pending.pop(name), axis=0)
@@ -135,7 +138,8 @@ class Summaries:
                 inputs = images[:_SHOWN_IMAGES, None]
                 pictures["input_then_each_capsule"] = figures.mosaic(np.hstack([inputs, alone]))
             if "support" in outputs:
-                chart = figures.ranked_support({f"step {step}": outputs["support"]})
+                supports = probes.supports_by_layer(self._model, outputs, f"step {step}")
+                chart = figures.ranked_support(supports)
                 pictures["ranked_routing_support"] = figures.to_pixels(chart)
             for name, picture in pictures.items():
                 tf.summary.image(name, picture[None])
@@ -190,14 +194,20 @@ class Summaries:
             self._writer.close()
 
 
-def _chart_layout() -> bytes:
-    """Puts the curves of all the capsules into one chart, under Custom Scalars."""
-    charts = [
-        layout_pb2.Chart(
-            title=name.replace("_", " "),
-            multiline=layout_pb2.MultilineChartContent(tag=[f"{name}/.*"]),
+def _chart_layout(suffixes: Iterable[str]) -> bytes:
+    """Puts the curves of all the capsules of a layer into one chart, under Custom Scalars."""
+    categories = [
+        layout_pb2.Category(
+            title=f"capsules of layer {suffix[1:]}" if suffix else "capsules",
+            chart=[
+                layout_pb2.Chart(
+                    title=name.replace("_", " "),
+                    multiline=layout_pb2.MultilineChartContent(tag=[f"{name}{suffix}/.*"]),
+                )
+                for name in ("win_frequency", "boost", "ranked_support")
+            ],
         )
-        for name in ("win_frequency", "boost", "ranked_support")
+        for suffix in suffixes
     ]
-    layout = layout_pb2.Layout(category=[layout_pb2.Category(title="capsules", chart=charts)])
+    layout = layout_pb2.Layout(category=categories)
     return custom_scalar.pb(layout).SerializeToString()

@@ -12,7 +12,13 @@ from experiments.modes import MODES, PRESETS
 COMMAND = Command("train", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
 
-_flag(flags.DEFINE_enum, "mode", "sparse", MODES, "Which of the paper's conditions to train.")
+_flag(
+    flags.DEFINE_enum,
+    "mode",
+    "sparse",
+    MODES,
+    "One of the paper's four conditions, or the group equivariant or EM-routed network.",
+)
 _flag(
     flags.DEFINE_enum,
     "preset",
@@ -23,8 +29,18 @@ _flag(
 )
 COMMAND.data_flags("all of MNIST where it can be had, and else the bundled sample")
 _flag(flags.DEFINE_string, "image_size", None, "Resize to this before padding: 32, or 32x48.")
-_count("pad", None, "Black pixels on each side. By default 6 for MNIST, else 0.", least=0)
-_count("shift", None, "The largest random shift. By default 6 for MNIST, else 0.", least=0)
+_count(
+    "pad",
+    None,
+    "Black pixels on each side. By default 6 for MNIST unless --mode=em, else 0.",
+    least=0,
+)
+_count(
+    "shift",
+    None,
+    "The largest random shift. By default 6 for MNIST (at most --pad + 2), else 0.",
+    least=0,
+)
 _flag(
     flags.DEFINE_bool,
     "validate",

@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 
 import keras
@@ -153,7 +154,10 @@ class Trainer:
     def _loop(self, batches: Iterator[Tensors], signals: list[int]) -> None:
         config = self.config
         callbacks = keras.callbacks.CallbackList(self.model.training_callbacks(), model=self.model)
-        callbacks.on_train_begin()
+        with warnings.catch_warnings(record=True, action="always") as advice:
+            callbacks.on_train_begin()
+        for warning in advice:
+            note(f"Warning: {warning.message}")
         bar = tqdm(
             initial=self.progress.step,
             total=config.max_steps,

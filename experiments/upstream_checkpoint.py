@@ -103,6 +103,8 @@ def _sizes(values: Values, image_size: tuple[int, int]) -> dict[str, Any]:
         "num_prime_atoms": atoms,
         "num_latent_capsules": capsules,
         "num_latent_atoms": latent_atoms,
+        "num_latent_layers": 1,
+        "routing_type": "dynamic",
         "padding": "same" if len(values["capsule2/weights"]) == types * same_positions else "valid",
         "remake": "recons/recons_3/biases" in values,
     }

@@ -7,7 +7,6 @@ from capsules.group.aggregation import GroupCaps
 from capsules.group.convolution import PoseConv
 from capsules.group.decoder import PoseDecoder
 from capsules.group.groups import SO2, SO3, Group, Product, Translations
-from capsules.group.losses import spread_loss
 from capsules.group.model import GroupCapsNet
 from capsules.group.routing import GroupRouting
 from capsules.group.sobel import SobelCaps
@@ -24,5 +23,4 @@ __all__ = [
     "Product",
     "SobelCaps",
     "Translations",
-    "spread_loss",
 ]

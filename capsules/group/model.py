@@ -8,26 +8,25 @@ import numpy as np
 import tensorflow as tf
 
 from capsules import masks
-from capsules.base import ImageModel, Tensors
+from capsules.base import Tensors
 from capsules.group import window
 from capsules.group.aggregation import GroupCaps
 from capsules.group.convolution import PoseConv
 from capsules.group.decoder import PoseDecoder
 from capsules.group.groups import unit
 from capsules.group.hparams import GroupHParams
-from capsules.group.losses import spread_loss
 from capsules.group.smoothing import halve, smooth
 from capsules.group.sobel import SobelCaps
-from capsules.losses import CLASS_LOSSES, reconstruction_loss
+from capsules.losses import CLASS_LOSSES, reconstruction_loss, spread_loss
 from capsules.ops import length, widen
+from capsules.scheduled import ScheduledModel
 
-_FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
 # MNIST comes padded to 40×40, to leave room for shifts that the window undoes.
 _DIGIT_FRAME, _DIGIT_WINDOW = (40, 40, 1), 32
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-class GroupCapsNet(ImageModel):
+class GroupCapsNet(ScheduledModel):
     """Capsules find poses, and a convolution reads the image as each pose sees it.
 
     A quarter turn of a square image turns every pose and changes no score, whatever the
@@ -208,22 +207,6 @@ class GroupCapsNet(ImageModel):
             scores = self.classifier(features) if self.hparams.head == "logits" else scores
         drawn = self._draw(latent, features, tf.argmax(scores, 1))
         return window.cut(drawn, tf.zeros([len(latent), 2]), self.image_shape[:2]).numpy()
-
-    def compile(self, optimizer: str | keras.Optimizer | None = None, **kwargs: Any) -> None:
-        """As in Keras, by default with Adam and a rate that falls along half a cosine."""
-        if optimizer is None:
-            hparams = self.hparams
-            rate = keras.optimizers.schedules.CosineDecay(
-                hparams.learning_rate, hparams.decay_steps, hparams.decay_rate
-            )
-            optimizer = keras.optimizers.Adam(rate)
-        super().compile(optimizer, **kwargs)
-
-    def margin(self) -> tf.Tensor:
-        """The spread loss's margin, which grows during the first half of `decay_steps`."""
-        step = tf.cast(self.optimizer.iterations, tf.float32) if self.compiled else 0.0
-        progress = tf.minimum(2 * step / self.hparams.decay_steps, 1)
-        return _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
         targets = masks.multi_hot(batch["labels"], self.num_classes, outputs["scores"].dtype)

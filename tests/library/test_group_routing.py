@@ -8,7 +8,8 @@ import tensorflow as tf
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
-from capsules.group import SO2, SO3, GroupRouting, Product, Translations, spread_loss
+from capsules import spread_loss
+from capsules.group import SO2, SO3, GroupRouting, Product, Translations
 
 GROUPS = [SO2(), Translations(3), SO3(), Product(SO2(), Translations(2), SO3())]
 each_group = pytest.mark.parametrize("group", GROUPS, ids=lambda group: type(group).__name__)
