@@ -12,6 +12,8 @@ COMMANDS = (
     "export",
     "import_checkpoint",
     "reproduce",
+    "study",
+    "attack",
     "benchmark",
 )
 

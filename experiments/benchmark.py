@@ -16,7 +16,7 @@ from experiments.command import Command, Flags, chosen, note
 from experiments.errors import UserError
 from experiments.modes import PRESETS
 
-PARTS = ("step", "run", "scaling", "svm", "group")
+PARTS = ("step", "run", "scaling", "svm", "group", "search")
 Results = dict[str, Any]
 
 COMMAND = Command("benchmark", __doc__)
@@ -27,9 +27,11 @@ _flag(
     None,
     "One or more, with commas. step: training and encoding, plain and tuned. run: memory and "
     "overheads of real training. scaling: cost by size. svm: on the codes of a run. "
-    "group: the step of --mode=group, in each of its forms. By default all.",
+    "group: the step of --mode=group, in each of its forms. search: the pretrained model's "
+    "encoding, with and without its pose search. By default all.",
 )
-_flag(flags.DEFINE_enum, "preset", "paper", PRESETS, "The size of the model.")
+_SIZES = [name for name, preset in PRESETS.items() if preset.model is None]
+_flag(flags.DEFINE_enum, "preset", "paper", _SIZES, "The size of the model.")
 COMMAND.precision_flags()
 _count("repeats", 7, "Timed turns after the warm-up.")
 _count("run_steps", 50, "The length of the real run.")
@@ -106,7 +108,7 @@ def _svm(flags: Flags, arguments: list[str]) -> Results:
     from experiments.protocols import Protocols, can_transform
     from experiments.runs import Run
 
-    run = Run.open(flags.run_dir, flags.step)
+    (run,) = Run.from_flags(flags)
     source, preprocessing = run.load_data()
     protocols = Protocols(
         source, preprocessing, train_size=flags.train_size, test_size=flags.test_size
@@ -147,6 +149,15 @@ def _group(flags: Flags, arguments: list[str]) -> Results:
     return results
 
 
+def _search(flags: Flags, arguments: list[str]) -> Results:
+    from experiments import timings
+
+    rates = timings.search_rates(flags.repeats)
+    for views, rate in rates.items():
+        print(f"Framed encoding, {views + ':':17} {rate:.0f} images/s")
+    return rates
+
+
 @COMMAND.main
 def main(flags: Flags) -> None:
     import tensorflow as tf
@@ -164,7 +175,8 @@ def main(flags: Flags) -> None:
     gpus = len(tf.config.list_physical_devices("GPU"))
     results: Results = {"hardware": f"{_hardware()}, {gpus} GPUs", "flags": arguments, **versions()}
     print(f"{results['hardware']}; TensorFlow {results['tensorflow']}; {' '.join(arguments)}")
-    measures = {"step": _step, "run": _run, "scaling": _scaling, "svm": _svm, "group": _group}
+    measures = {"step": _step, "run": _run, "scaling": _scaling, "svm": _svm}
+    measures |= {"group": _group, "search": _search}
     for part in parts or PARTS:
         try:
             results[part] = measures[part](flags, arguments)

@@ -33,6 +33,12 @@ def chosen(flags: Flags, name: str, known: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(items))
 
 
+def chosen_seeds(flags: Flags) -> list[int]:
+    if not flags.seeds or not all(seed.isdecimal() for seed in flags.seeds):
+        raise UserError(f"--seeds takes whole numbers, as in 0,1; got {','.join(flags.seeds)!r}.")
+    return list(dict.fromkeys(map(int, flags.seeds)))
+
+
 class Command:
     """A `main(flags)` function, with flags that no other command sees."""
 

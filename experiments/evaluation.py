@@ -100,17 +100,7 @@ class Evaluator:
             yield Result(task, scores, details | self._provenance())
 
     def _provenance(self) -> Row:
-        run, config = self.run, self.run.config
-        return {
-            "run": run.folder,
-            "mode": config.mode,
-            "preset": config.preset,
-            "seed": config.seed,
-            "step": run.progress.step,
-            "training_seconds": round(run.progress.seconds),
-            "trained_on": config.data.description if config.data else "unknown (imported)",
-            "notes": list(self.source.notes),
-        }
+        return self.run.provenance() | {"notes": list(self.source.notes)}
 
 
 def ensembles(members: Sequence[Sequence[Result]]) -> Iterator[Result]:

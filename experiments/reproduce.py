@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from experiments.command import Command, Flags, chosen
-from experiments.errors import UserError
+from experiments import train
+from experiments.command import Command, Flags, chosen, chosen_seeds
 from experiments.modes import MODES, PRESETS
 
 if TYPE_CHECKING:
@@ -31,18 +31,6 @@ _count("max_steps", None, "Steps of each run. By default the preset's.")
 _count("train_size", None, "Fit each classifier on at most this many images.", least=2)
 _count("test_size", None, "Score at most this many images.", least=10)
 _flag(flags.DEFINE_string, "output", None, "The report's folder. By default runs/report-PRESET.")
-
-
-def _trained(arguments: list[str]) -> "Run":
-    import tensorflow as tf
-
-    from experiments import train, trainer
-    from experiments.planning import plan_run
-    from experiments.runs import Run
-
-    plan = plan_run(train.COMMAND.parse(arguments))
-    trainer.train(plan, tf.distribute.get_strategy())
-    return Run.open(plan.folder)
 
 
 def _rows(run: "Run", features: list[str], flags: Flags) -> list[dict[str, Any]]:
@@ -84,8 +72,7 @@ def main(flags: Flags) -> None:
     from experiments.runs import RUNS_ROOT
 
     modes = chosen(flags, "modes", CONDITIONS) or list(CONDITIONS)
-    if not flags.seeds or not all(seed.isdecimal() for seed in flags.seeds):
-        raise UserError(f"--seeds takes whole numbers, as in 0,1; got {','.join(flags.seeds)!r}.")
+    seeds = chosen_seeds(flags)
     folder = files.normalise(flags.output or files.join(RUNS_ROOT, f"report-{flags.preset}"))
     path = files.check_output(files.join(folder, "results.json"), files.mentions("protocol"))
     report = files.check_output(
@@ -96,9 +83,9 @@ def main(flags: Flags) -> None:
 
     rows: list[dict[str, Any]] = []
     first_runs: dict[str, Run] = {}
-    for seed in dict.fromkeys(flags.seeds):
+    for seed in seeds:
         for mode in modes:
-            run = _trained([*shared, f"--mode={mode}", f"--seed={seed}"])
+            run = train.trained([*shared, f"--mode={mode}", f"--seed={seed}"])
             rows += _rows(run, ["latent"] if rows else ["latent", *_CONTROLS], flags)
             first_runs.setdefault(mode, run)
 

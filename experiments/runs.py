@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 import data
 from capsules.base import ImageModel
@@ -119,6 +120,19 @@ class Run:
 
     def path(self, *parts: str) -> str:
         return files.join(self.folder, *parts)
+
+    def provenance(self) -> dict[str, Any]:
+        """What every measured row says of its run."""
+        config = self.config
+        return {
+            "run": self.folder,
+            "mode": config.mode,
+            "preset": config.preset,
+            "seed": config.seed,
+            "step": self.progress.step,
+            "training_seconds": round(self.progress.seconds),
+            "trained_on": config.data.description if config.data else "unknown (imported)",
+        }
 
     def load_data(
         self, flags: Flags | None = None, quiet: bool = False

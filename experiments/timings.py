@@ -1,6 +1,7 @@
 """The benchmark's measurements. Each model runs in a process of its own, for its peak memory."""
 
 import contextlib
+import functools
 import io
 import itertools
 import math
@@ -18,6 +19,8 @@ import numpy as np
 import tensorflow as tf
 from sklearn.svm import SVC
 
+import capsules
+import data
 from capsules.frequency import Axis, product_count
 from experiments import probes, runtime, train
 from experiments.classifiers import Classifier
@@ -136,6 +139,21 @@ def steps_in_turn(variants: Mapping[str, Sequence[str]], repeats: int) -> dict[s
     steps = [_jobs_for(arguments)["step"] for arguments in variants.values()]
     turns = [[seconds(step) for step in steps] for _ in range(_WARM_UPS + repeats)]
     return dict(zip(variants, np.median(turns[_WARM_UPS:], axis=0).tolist(), strict=True))
+
+
+def search_rates(repeats: int) -> dict[str, float]:
+    """Images a second, for 40×40 digits, with the pretrained model's views and with one."""
+    digits = data.load("mnist_sample").test.take(slice(_ENCODED_IMAGES))
+    images = data.affine_digits(digits, seed=0).read(slice(None))
+    searching = capsules.load_pretrained()
+    upright = capsules.FramedCaps.from_config(searching.get_config() | {"search_views": 1})
+    upright.build(images.shape)
+    upright.set_weights(searching.get_weights())
+    models = {f"{searching.hparams.search_views} views": searching, "the frame alone": upright}
+    return {
+        name: len(images) / median_seconds(functools.partial(model.encode, images), repeats)
+        for name, model in models.items()
+    }
 
 
 def _train(arguments: Sequence[str], steps: int) -> dict[str, float]:

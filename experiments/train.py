@@ -4,10 +4,15 @@ The run folder keeps the settings, checkpoints, model.keras and TensorBoard's lo
 Ctrl-C saves, and the same command goes on from there.
 """
 
+from typing import TYPE_CHECKING
+
 from absl import flags
 
 from experiments.command import Command, Flags, note
 from experiments.modes import MODES, PRESETS
+
+if TYPE_CHECKING:
+    from experiments.runs import Run
 
 COMMAND = Command("train", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
@@ -72,6 +77,19 @@ _flag(
 _flag(flags.DEFINE_string, "tpu", None, "The TPU's name, or local on a TPU VM.")
 _count("num_gpus", None, "How many GPUs to use. By default all.", least=0)
 _count("cpu_devices", 1, "Split the CPU into this many replicas, to try distribution out.")
+
+
+def trained(arguments: list[str]) -> "Run":
+    """The run that these flags describe, trained to its end on one device. For other commands."""
+    import tensorflow as tf
+
+    from experiments.planning import plan_run
+    from experiments.runs import Run
+    from experiments.trainer import train
+
+    plan = plan_run(COMMAND.parse(arguments))
+    train(plan, tf.distribute.get_strategy())
+    return Run.open(plan.folder)
 
 
 @COMMAND.main

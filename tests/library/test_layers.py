@@ -165,7 +165,13 @@ def test_every_public_layer_is_listed():
     public = {name: getattr(capsules, name) for name in capsules.__all__}
     classes = {name: item for name, item in public.items() if isinstance(item, type)}
     layers = {name for name, item in classes.items() if issubclass(item, keras.Layer)}
-    assert layers - {"SparseCaps", "ConvNet", "GroupCapsNet", *TESTED_APART} == set(LAYERS)
+    assert layers - {
+        "SparseCaps",
+        "ConvNet",
+        "GroupCapsNet",
+        "MatrixCapsNet",
+        *TESTED_APART,
+    } == set(LAYERS)
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -1,0 +1,130 @@
+"""Measures accuracy against ε under FGSM and PGD, through a linear classifier on a run's codes.
+
+No pixel moves by more than ε, on a scale of 0 to 1. Three checks guard against masked gradients:
+random noise, examples that were made against a CNN, and ε = 1, which must leave nothing right.
+It also reports whether reconstruction error tells the altered images from clean ones.
+"""
+
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from experiments.command import Command, Flags, note
+from experiments.errors import UserError
+
+if TYPE_CHECKING:
+    import data
+    from experiments.protocols import Task
+    from experiments.runs import Run
+
+COMMAND = Command("attack", __doc__)
+_flag, _count = COMMAND.flag, COMMAND.count_flag
+
+COMMAND.run_flags(
+    several="Repeat the flag to compare runs. Examples are transferred from the first cnn run, "
+    "or else from a small CNN that is trained on the spot."
+)
+COMMAND.data_flags("the run's own")
+_flag(flags.DEFINE_list, "epsilons", "0.02,0.05,0.1,0.2,0.3", "The sizes to try, besides 1.")
+_count("pgd_steps", 20, "Steps of each PGD attack.")
+_count("train_size", 10_000, "Fit the classifier on at most this many images.", least=2)
+_count("test_size", 1000, "Attack at most this many images.")
+_flag(flags.DEFINE_integer, "seed", 0, "Seeds the random starts and the noise.", 0, 2**32 - 1)
+_flag(flags.DEFINE_string, "output", None, "The folder. By default attack in the first run.")
+
+
+def _epsilons(texts: list[str]) -> set[float]:
+    try:
+        values = {float(text) for text in texts}
+    except ValueError:
+        values = set()
+    if not values or not all(0 <= value <= 1 for value in values):
+        raise UserError(f"--epsilons takes numbers from 0 to 1; got {','.join(texts)!r}.")
+    return values - {0}  # Every row has the clean accuracy.
+
+
+def _shared_task(runs: list["Run"], flags: Flags) -> tuple["Task", "data.Source"]:
+    from experiments.protocols import Protocols
+
+    tasks = []
+    for run in runs:
+        source, preprocessing = run.load_data(flags)
+        sizes = {"train_size": flags.train_size, "test_size": flags.test_size}
+        tasks.append(Protocols(source, preprocessing, **sizes).task("own"))
+    if len({task.scored.split.fingerprint for task in tasks}) > 1:
+        raise UserError(
+            "These runs have different test images, or pad or resize them differently, so they "
+            "cannot share examples. Attack them one at a time."
+        )
+    labels = tasks[0].fit.split.labels
+    if labels is None or labels.ndim > 1:
+        raise UserError("An attack needs one label an image. Choose another --dataset.")
+    if len(set(labels)) < 2:
+        raise UserError(
+            "The classifier's training images are all of one class. Raise --train_size."
+        )
+    return tasks[0], source
+
+
+@COMMAND.main
+def main(flags: Flags) -> None:
+    from tqdm import tqdm
+
+    from experiments import figures, files, reports, robustness
+    from experiments.runs import Run
+
+    epsilons = sorted(_epsilons(flags.epsilons) | {robustness.UNBOUNDED})
+    runs = Run.from_flags(flags)
+    folder = files.normalise(flags.output or runs[0].path("attack"))
+    path = files.check_output(files.join(folder, "attack.json"), files.mentions("pgd_steps"))
+    picture = files.check_output(
+        files.join(folder, "accuracy_by_epsilon.png"), lambda _: files.gfile.exists(path)
+    )
+    task, source = _shared_task(runs, flags)
+    labelled, scored = task.fit.split, task.scored.split
+    assert scored.labels is not None and source.class_names is not None
+
+    names = [run.config.mode for run in runs]
+    if len(set(names)) < len(names):
+        names = [f"{name}-{number}" for number, name in enumerate(names, 1)]
+    by_name = dict(zip(names, runs, strict=True))
+    victims = {name: robustness.victim_of(run.model, labelled) for name, run in by_name.items()}
+    victims["control: pixels"] = robustness.pixel_victim(labelled)
+    cnn_name = next((name for name, run in by_name.items() if run.config.mode == "cnn"), None)
+    if cnn_name is None:
+        note("No cnn run was given, so examples are transferred from a small CNN, trained now.")
+        stand_in = robustness.stand_in_cnn(labelled, len(source.class_names), flags.seed)
+    cnn = victims[cnn_name] if cnn_name else robustness.victim_of(stand_in, labelled)
+
+    images = scored.read(slice(None))
+    trial = robustness.Trial(images, scored.labels, cnn, flags.pgd_steps, flags.seed)
+    cases = [(name, epsilon) for name in victims for epsilon in epsilons]
+    rows = []
+    for name, epsilon in tqdm(cases, desc="attacking", leave=False, disable=None):
+        model = by_name[name].model if name in by_name else None
+        rows.append({"model": name} | trial.row(victims[name], epsilon, model))
+
+    title = f"Accuracy in per cent on {len(images):,} test images of {source.name}"
+    print(f"{title}, and the AUC with which reconstruction error detects the altered ones:")
+    print(reports.aligned(robustness.table(rows)))
+    signs = robustness.masking_signs(rows)
+    for text in signs:
+        note(f"Warning: gradients may be masked, so go by the worst case. {text}")
+    results = {
+        **{name: flags[name].value for name in ("pgd_steps", "seed")},
+        "test_set": task.scored.name,
+        "train_size": len(labelled),
+        "test_size": len(scored),
+        "transferred_from": cnn_name or "a stand-in CNN",
+        "runs": {name: run.provenance() for name, run in by_name.items()},
+        "signs_of_masked_gradients": signs,
+        "rows": rows,
+    }
+    files.claim_folder(folder)
+    files.write_json(path, results)
+    figures.save(robustness.figure(rows, title), picture)
+    print(f"The rows and the figure are in {folder}.")
+
+
+if __name__ == "__main__":
+    COMMAND.run()
