@@ -44,9 +44,8 @@ def routed_layer(hparams: CapsuleHParams, number: int, **options: Any) -> keras.
     if hparams.routing_type == "em":
         return DenseMatrixCaps(capsules, **options)
     if number > 1:
-        # With L inputs and couplings of 1 / L, this keeps the length of a capsule. Upstream's
-        # 0.1 suits thousands of inputs, and here would leave little but the bias.
-        options["kernel_initializer"] = initializers.kernel(stddev=math.sqrt(capsules / atoms))
+        # A vote is then as long as its input. The bias keeps its 0.1, since squash is flat at 0.
+        options["kernel_initializer"] = initializers.kernel(stddev=1 / math.sqrt(atoms))
     return LatentCaps(
         capsules, atoms, leaky=hparams.leaky, implementation=hparams.implementation, **options
     )
@@ -94,5 +93,8 @@ def route_and_mask(
         latent, coupling = layer(inputs)  # v [B, L, D] and c [B, I, L]
         masked, mask, support = sparse_mask([latent, coupling], **options)
         scores = length(latent)
+        # Couplings start at 1 / L, and the mask leaves few inputs. Without this gain each layer
+        # would shrink its capsules, and the gradient with them.
+        masked *= mask.shape[1] / length(mask)[:, None, None]
     outputs = {"latent": latent, "coupling": coupling, "support": support, "mask": mask}
     return masked, outputs | {"scores": scores}
