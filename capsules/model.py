@@ -80,7 +80,8 @@ class SparseCaps(ImageModel):
     def encoder_outputs(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Tensors:
-        capsules, outputs = self.primary_caps(self.conv(images)), {}
+        capsules = self.primary_caps(self.conv(images))
+        outputs: Tensors = {}
         for suffix, level in self.levels().items():
             capsules, own = stack.route_and_mask(*level, capsules, labels=labels, training=training)
             outputs |= {name + suffix: value for name, value in own.items()}

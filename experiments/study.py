@@ -24,7 +24,7 @@ COMMAND = Command("study", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
 _flag(flags.DEFINE_multi_string, "studies", None, "One or more, with commas. By default all.")
 _flag(flags.DEFINE_enum, "preset", "tiny", ["tiny", "small", "paper"], "The size of the models.")
-_count("max_steps", 6000, "Steps of each run.")
+_count("max_steps", 4000, "Steps of each run.")
 _flag(flags.DEFINE_list, "seeds", "0", "One run of each variant for each of these.")
 _flag(flags.DEFINE_enum, "dataset", None, ["mnist", "mnist_sample"], "By default as in train.")
 _flag(flags.DEFINE_string, "data_dir", None, "Where MNIST is kept.")

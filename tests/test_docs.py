@@ -1,5 +1,6 @@
 """The manual's examples run, its flags exist, and its links lead somewhere."""
 
+import dataclasses
 import importlib
 import json
 import re
@@ -7,7 +8,8 @@ import shlex
 
 import pytest
 
-from experiments import tables
+import capsules
+from experiments import framed_tables, robustness, studies, tables
 from tests.sample_files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,6 +27,24 @@ def test_the_library_examples_run(tmp_path, monkeypatch):
     assert names["codes"].shape == (256, 16, 16)
     assert names["drawn"].shape == (256, 28, 28, 1)
     assert names["rows"].shape == (256, 784)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/framed.md"])
+def test_the_pretrained_model_gives_codes(page):
+    example, names = blocks(ROOT / page, "python")[0], {}
+    exec(example, names)
+    assert names["codes"].shape == (100, 16, 32)
+
+
+def test_every_setting_is_described():
+    for model, pages in (
+        (capsules.SparseCaps, ["library"]),
+        (capsules.FramedCaps, ["library", "framed"]),
+        (capsules.MatrixCapsNet, ["extensions"]),
+    ):
+        text = "".join((ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
+        names = {field.name for field in dataclasses.fields(model.hparams_class)}
+        assert names - set(re.findall(r"`(\w+)`", text)) <= {"verbose"}
 
 
 def test_the_commands_parse():
@@ -52,3 +72,25 @@ def test_the_tables_of_results_are_the_measured_rows():
         table = tables.all_tables(results)[title]
         assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
     assert tables.as_markdown(tables.accuracy_table(results["rows"])) in PAGES[0].read_text("utf-8")
+
+
+def measured(name):
+    return json.loads((ROOT / "docs" / f"{name}_results.json").read_text("utf-8"))
+
+
+def assert_shown(name, table):
+    page = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+    assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
+
+
+def test_the_framed_tables_are_the_measured_rows():
+    for table in framed_tables.all_tables(measured("framed")).values():
+        assert_shown("framed", table)
+
+
+def test_the_studies_and_the_attack_are_the_measured_rows():
+    results = measured("extensions")
+    for name in ("depth", "em", "band"):
+        assert_shown("extensions", studies.table(name, results[name]))
+    rows = [row for row in results["attack"]["rows"] if row["epsilon"] in (0.05, 0.1)]
+    assert_shown("extensions", robustness.table(rows))

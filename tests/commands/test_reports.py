@@ -68,12 +68,13 @@ def test_text_in_the_report_stays_text():
 
 def test_the_benchmark_measures_both_forms_and_both_svms(run):
     flags = ["--preset=tiny", "--repeats=1", "--train_size=200", "--test_size=100", "--run_steps=3"]
-    command("benchmark", "--parts=step,run,svm", *flags, "--output=speed.json")
+    command("benchmark", "--parts=step,run,svm,search", *flags, "--output=speed.json")
     results = json.loads(Path("speed.json").read_text())
     # Two convolutions, five routing products and the decoder, for 32 images.
     products = 2 * 1024 * 81 * 16 + 3 * (382 * 64 * 16 + 5 * 288 * 8 * 256 + 256 * 64 + 128 * 1664)
     assert results["step"]["step_gigaflops"] == pytest.approx(2 * 32 * products / 1e9)
     assert results["step"]["plain"].keys() == results["step"]["tuned"].keys()
+    assert results["search"].keys() == {"9 views", "the frame alone"}
     assert 0.1 < results["run"]["peak_gigabytes"] < 10
     assert results["svm"]["ours"]["accuracy"] == pytest.approx(
         results["svm"]["SVC"]["accuracy"], abs=0.03
