@@ -140,7 +140,9 @@ class FramedCaps(SparseCaps):
         ink = frames.to_ink(widen(images), frames.ground_of(widen(images)))
         pose = frames.fit_poses(*frames.moments(ink), degrees)[:, 0]
         outputs = {name: best[name] for name in self.activation_names if name in best}
-        outputs |= {"latent": latent, "scores": length(latent)}
+        outputs["latent"] = latent
+        if self.hparams.routing_type == "dynamic":  # EM keeps the best view's activations.
+            outputs["scores"] = length(latent)
         return outputs | {"pose": pose, "view_weights": weights}, best
 
     def encoder_outputs(

@@ -39,9 +39,10 @@ class SparseCaps(ImageModel):
         [B, height, width, channels], or without the last axis for one channel.
 
     Output shape:
-        A dictionary of `latent` (v, unmasked) [B, L, D]; `support`, `mask` and `scores` (|v|)
-        [B, L]; and `reconstruction`, like the input. `activations` also gives `coupling`
-        [B, I, L]. These are the top layer's. Those of any layers below it end in `_1`, `_2`, ….
+        A dictionary of `latent` (v, unmasked) [B, L, D]; `support`, `mask` and `scores` (|v|,
+        or EM's activations) [B, L]; and `reconstruction`, like the input. `activations` also
+        gives `coupling` [B, I, L]. These are the top layer's. Those of any layers below it end
+        in `_1`, `_2`, ….
     """
 
     hparams_class = CapsuleHParams

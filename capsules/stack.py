@@ -87,7 +87,8 @@ def route_and_mask(
         latent = scores[..., None] * tf.reshape(poses, [-1, scores.shape[1], 16])
         mass = tf.reduce_sum(coupling, axis=1, keepdims=True)  # r [B, 1, L]
         shares = tf.math.divide_no_nan(mass, tf.reduce_sum(mass, axis=2, keepdims=True))
-        _, mask, support = sparse_mask([latent, shares + _LEAST_EM_SUPPORT], **options)
+        # A mask that goes by length must go by a, which is what a matrix capsule has for one.
+        _, mask, support = sparse_mask([scores[..., None], shares + _LEAST_EM_SUPPORT], **options)
         masked = poses, mask * scores
     else:
         latent, coupling = layer(inputs)  # v [B, L, D] and c [B, I, L]

@@ -54,7 +54,7 @@ def _shared_task(runs: list["Run"], flags: Flags) -> tuple["Task", "data.Source"
     if len({task.scored.split.fingerprint for task in tasks}) > 1:
         raise UserError(
             "These runs have different test images, or pad or resize them differently, so they "
-            "cannot share examples. Attack them one at a time."
+            "cannot share examples. Attack them one at a time, or train them with one --pad."
         )
     labels = tasks[0].fit.split.labels
     if labels is None or labels.ndim > 1:
@@ -84,10 +84,13 @@ def main(flags: Flags) -> None:
     labelled, scored = task.fit.split, task.scored.split
     assert scored.labels is not None and source.class_names is not None
 
-    names = [run.config.mode for run in runs]
-    if len(set(names)) < len(names):
-        names = [f"{name}-{number}" for number, name in enumerate(names, 1)]
-    by_name = dict(zip(names, runs, strict=True))
+    by_name = {"pretrained" if run.is_pretrained else run.config.mode: run for run in runs}
+    if len(by_name) < len(runs):
+        by_name = {run.folder: run for run in runs}
+    if any(run.config.mode == "group" for run in runs):
+        note(
+            "A group run is attacked through its class capsules, which are weaker than its logits."
+        )
     victims = {name: robustness.victim_of(run.model, labelled) for name, run in by_name.items()}
     victims["control: pixels"] = robustness.pixel_victim(labelled)
     cnn_name = next((name for name, run in by_name.items() if run.config.mode == "cnn"), None)

@@ -1,8 +1,8 @@
 """Writes a run's codes for every image of a data set, in order, to an .npz file.
 
-It holds latent [N, L, D], mask and support [N, L], and split; labels (indices into
-class_names) and filenames where the data has them; pose [N, 6] from a framed model; and
-coupling [N, I, L] on request.
+It holds latent [N, L, D] and split; mask and support [N, L] and pose where the model has them;
+labels (indices into class_names) and filenames where the data has them; and coupling [N, I, L]
+on request.
 """
 
 from absl import flags
@@ -34,7 +34,7 @@ def main(flags: Flags) -> None:
             raise UserError(f"{source.name} has no --split={flags.split}. {cure}")
         splits = {flags.split: splits[flags.split]}
     if flags.couplings and "coupling" not in run.model.activation_names:
-        raise UserError(f"A {run.config.mode} run has no couplings. Leave --couplings out.")
+        raise UserError(f"--mode={run.config.mode} has no couplings. Leave --couplings out.")
 
     splits = {name: preprocessing.apply(split) for name, split in splits.items()}
     shape = write_codes(output, run, splits, source.class_names, flags.couplings)

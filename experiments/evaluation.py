@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.stats
@@ -13,8 +12,7 @@ from experiments.codes import CodeCache
 from experiments.features import Extractor, features_of
 from experiments.protocols import Task
 from experiments.runs import Run
-
-Row = dict[str, Any]
+from experiments.tables import Row
 
 CODES = ("latent", "masked")
 OWN_CLASSIFIER = "own"

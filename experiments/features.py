@@ -40,9 +40,11 @@ def features_of(name: str, run: Run, codes: CodeCache) -> Features:
         prepare = functools.partial(framed_controls.searched_components, name, run.model)
         return Features(prepare, "scale")
     if name == "masked" and "mask" not in run.model.activation_names:
-        raise UserError(f"A {run.config.mode} run has no mask. Use --features=latent.")
+        raise UserError(f"--mode={run.config.mode} has no mask. Use --features=latent.")
     preset = PRESETS.get(run.config.preset or "")
     gamma = (preset and preset.svm_gamma) or MODES[run.config.mode].svm_gamma
+    if run.config.hparams.get("routing_type") == "em":  # Its codes are not squashed.
+        gamma = "scale"
     if name == "untrained":
         model = dataclasses.replace(run.config, precision="float32").untrained_model()
         # Untrained codes have another scale than the one that upstream chose γ for.

@@ -84,7 +84,7 @@ class Protocols:
             if not can_transform(source, self.preprocessing):
                 raise UserError(
                     f"--protocol={protocol} needs MNIST, padded to a 40×40 model. "
-                    "Use --protocol=own here."
+                    "Use --protocol=own here, or train on MNIST with --pad=6."
                 )
             paper_fit, scored = self._transformed_test
             if protocol == "paper":

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from experiments import figures, files
-from experiments.evaluation import Result, Row
+from experiments.evaluation import Result
+from experiments.tables import Row
 
 
 def aligned(lines: Sequence[Sequence[object]]) -> str:

@@ -1,9 +1,9 @@
 """The short studies: which runs each one compares, and its table."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Row = dict[str, Any]
+from experiments.tables import Row, Table
 
 
 class Variant(NamedTuple):
@@ -64,7 +64,7 @@ _LAYER_COLUMNS = {
 _SHOWN = {"depth": ("Routing entropy", "Dead", "Gradient"), "band": ("Dead", "Least wins")}
 
 
-def table(study: str, rows: Sequence[Row]) -> list[list[str]]:
+def table(study: str, rows: Sequence[Row]) -> Table:
     """One line for each run. A cell of layer measures lists them from the lowest layer."""
     shown = _SHOWN.get(study, ("Routing entropy", "Dead"))
     lines = [["Variant", "Seed", *rows[0]["accuracy"], "Error", *shown]]

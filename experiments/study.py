@@ -13,7 +13,9 @@ from absl import flags
 
 from experiments import studies, train
 from experiments.command import Command, Flags, chosen, chosen_seeds
-from experiments.studies import STUDIES, Row
+from experiments.errors import UserError
+from experiments.studies import STUDIES
+from experiments.tables import Row
 
 if TYPE_CHECKING:
     from experiments.runs import Run
@@ -73,6 +75,11 @@ def _row(variant: studies.Variant, seed: int, folder: str, flags: Flags) -> Row:
             f"--run_dir={files.join(folder, f'{variant.folder}-seed{seed}')}",
         ]
     )
+    if run.progress.step != flags.max_steps:
+        raise UserError(
+            f"{run.folder} is at step {run.progress.step}, past --max_steps={flags.max_steps}. "
+            "Raise that, or choose another --output."
+        )
     name = f"{variant.features}-{flags.train_size}-{flags.test_size}-step-{run.progress.step}"
     path = run.path("evaluation", f"study-{name}.json")
     if not files.gfile.exists(path):

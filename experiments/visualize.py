@@ -42,7 +42,10 @@ def main(flags: Flags) -> None:
     if any(name.endswith(".png") for name in files.names_in(folder)):
         print(f"The figures are in {folder}.")
     else:
-        print("There is nothing to draw: a model without capsules has figures for MNIST only.")
+        print(
+            "There is nothing to draw. A model with no decoder has figures only for MNIST, "
+            "trained with --pad=6."
+        )
 
 
 if __name__ == "__main__":

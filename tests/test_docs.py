@@ -9,7 +9,8 @@ import shlex
 import pytest
 
 import capsules
-from experiments import framed_tables, robustness, studies, tables
+from experiments import robustness, studies, tables
+from tests import framed_tables
 from tests.sample_files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

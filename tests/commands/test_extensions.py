@@ -12,7 +12,7 @@ from experiments.modes import MODES
 from experiments.overrides import parse_overrides
 from experiments.summaries import read_scalars
 from tests import sample_files
-from tests.running import TINY, assert_same_state, command
+from tests.running import TINY, assert_same_state, command, refusal
 
 
 def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
@@ -89,3 +89,4 @@ def test_a_study_measures_each_variant_once(monkeypatch, capsys):
     monkeypatch.setattr(study, "_measure", lambda *_: pytest.fail("This was done already."))
     command("study", *flags)
     assert json.loads(path.read_text()) == rows
+    assert "past --max_steps=1" in refusal("study", *flags, "--max_steps=1")

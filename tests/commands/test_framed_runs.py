@@ -54,7 +54,11 @@ def test_a_framed_run_on_own_images_resumes_draws_exports_and_packs(scans):
     assert Path("run/figures/pose_search.png").exists()
     command("encode")
     command("export")
-    command("pretrained", "--output=packed.keras")
+    for name in ("mine.keras", "theirs.json"):
+        Path(name).write_text("A user's file")
+        assert "left alone" in refusal("pretrained", f"--output={Path(name).stem}.keras")
+    for _ in range(2):
+        command("pretrained", "--output=packed.keras")
     stored = np.load("codes.npz")
     image = np.float32(Image.open(Path("scans", stored["filenames"][0])))[None] / 255
     exported = tf.saved_model.load("run/saved_model")(image)

@@ -68,6 +68,16 @@ def test_em_support_is_a_share_of_the_activation():
     np.testing.assert_array_equal(outputs["mask"].argmax(axis=1), shares.argmax(axis=1))
 
 
+def test_supervised_em_draws_from_the_class_that_it_predicts():
+    model = model_with(routing_type="em", mask_type="label", unsupervised=False)
+    kernel = model.latent_caps.kernel
+    kernel.assign(kernel * np.linspace(1, 3, 16)[:, None, None])
+    outputs = model.activations(IMAGES, ["latent", "scores", "mask"])
+    predicted = outputs["scores"].argmax(axis=1)
+    assert np.any(np.linalg.norm(outputs["latent"], axis=2).argmax(axis=1) != predicted)
+    np.testing.assert_array_equal(outputs["mask"].argmax(axis=1), predicted)
+
+
 @pytest.mark.parametrize("count", [1, 2, 8, 16, 64, 1000])
 def test_a_layers_own_band_can_be_met(count):
     low, high = capsules.band_for(count)
