@@ -29,6 +29,8 @@ class GroupHParams(HParams):
     num_classes: int = 10
     window: int = _from_zero(0)
     centre: bool = True
+    window_jitter: float = 0.0
+    five_views: bool = False
     smoothing: int = _from_zero(1)
     edge_floor: float = 0.3
 

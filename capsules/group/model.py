@@ -23,6 +23,7 @@ from capsules.scheduled import ScheduledModel
 
 # MNIST comes padded to 40×40, to leave room for shifts that the window undoes.
 _DIGIT_FRAME, _DIGIT_WINDOW = (40, 40, 1), 32
+_CORNERS = ((1, 1), (1, -1), (-1, -1), (-1, 1))
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -121,13 +122,22 @@ class GroupCapsNet(ScheduledModel):
         offsets = window.centre_of_mass(images)
         return offsets if self.hparams.centre else tf.zeros_like(offsets)
 
-    def window_of(self, images: tf.Tensor) -> tf.Tensor:
-        """The square part of each image that the model looks at: [B, S, S, C]."""
-        return window.cut(images, self._offsets(images), (self.side, self.side))
+    def _jitter(self, images: tf.Tensor) -> tf.Tensor:
+        """Centring undoes the data's shifts. These nudges [B, 2] put some variety back."""
+        # The step is the seed, so that a resumed run draws the same.
+        step = tf.cast(self.optimizer.iterations, tf.int32) if self.compiled else 0
+        reach = self.hparams.window_jitter
+        shape = [tf.shape(images)[0], 2]
+        return tf.random.stateless_uniform(shape, [step, 0], -reach, reach, images.dtype)
 
-    def stages(self, images: tf.Tensor, training: bool = False) -> list[Tensors]:
+    def window_of(self, images: tf.Tensor, nudge: Any = 0) -> tf.Tensor:
+        """The square part of each image that the model looks at: [B, S, S, C]."""
+        offsets = tf.cast(self._offsets(images), images.dtype) + nudge
+        return window.cut(images, offsets, (self.side, self.side))
+
+    def stages(self, images: tf.Tensor, training: bool = False, nudge: Any = 0) -> list[Tensors]:
         """The `poses`, `activations` and `features` that enter each stage, and that leave."""
-        features = smooth(self.window_of(images), self.hparams.smoothing)
+        features = smooth(self.window_of(images, nudge), self.hparams.smoothing)
         grid = {"features": features}
         if self.has_capsules:
             grey = tf.reduce_mean(features, axis=3, keepdims=True)
@@ -156,7 +166,16 @@ class GroupCapsNet(ScheduledModel):
         return self.norms[stage](features, training=training)
 
     def encoder_outputs(self, images: tf.Tensor, training: bool = False) -> Tensors:
-        last = {name: x[:, 0, 0] for name, x in self.stages(images, training)[-1].items()}
+        is_jittered = training and self.hparams.window_jitter
+        outputs = self._view(images, training, self._jitter(images) if is_jittered else 0)
+        if self.hparams.five_views and not training:
+            a, b, c, d = (self._view(images, False, nudge)["scores"] for nudge in _CORNERS)
+            # A quarter turn moves each corner to the next, which changes no bit of this sum.
+            outputs["scores"] = (outputs["scores"] + ((a + c) + (b + d))) / 5
+        return outputs
+
+    def _view(self, images: tf.Tensor, training: bool, nudge: Any) -> Tensors:
+        last = {name: x[:, 0, 0] for name, x in self.stages(images, training, nudge)[-1].items()}
         outputs = {}
         if self.has_convolutions:
             features = self.hidden(last["features"])

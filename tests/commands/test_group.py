@@ -14,7 +14,7 @@ import data
 from experiments.summaries import read_scalars
 from tests.running import TINY, assert_same_state, command, refusal
 
-SETTINGS = "capsule_types=[2],conv_channels=[8,16],window=24,conv_kernel_size=3"
+SETTINGS = "capsule_types=[2],conv_channels=[8,16],window=24,conv_kernel_size=3,window_jitter=1"
 GROUP = (*TINY, "--mode=group", f"--hparams_override={SETTINGS}")
 
 

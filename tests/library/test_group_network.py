@@ -379,3 +379,29 @@ def test_every_public_layer_keeps_its_settings_at_any_batch_size(rng):
 def test_bad_arguments_are_named(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+def test_five_views_are_averaged_and_keep_the_invariance(rng):
+    model = network(rng, 16, five_views=True, centre=False)
+    single = network(rng, 16, centre=False)
+    single.set_weights(model.get_weights())
+    images = np.pad(rng.random((3, 14, 14, 1)), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    shifts = [(0, 0), *itertools.product((-1, 1), repeat=2)]
+    views = [single(np.roll(images, shift, axis=(1, 2)))["scores"] for shift in shifts]
+    assert np.abs(views[0] - views[1]).max() > 1e-3
+    close(model(images)["scores"], np.mean(views, axis=0))
+    close(model(np.rot90(images, axes=(1, 2)))["scores"], model(images)["scores"])
+
+
+def test_jitter_follows_the_step_and_is_for_training_alone(rng):
+    model, still = network(rng, 16, window_jitter=1.5), network(rng, 16)
+    still.set_weights(model.get_weights())
+    images = rng.random((3, 16, 16, 1))
+    close(model(images)["scores"], still(images)["scores"])
+    model.compile()
+    scores = []
+    for step in (0, 1, 0):
+        model.optimizer.iterations.assign(step)
+        scores.append(model(images, training=True)["scores"])
+    close(scores[0], scores[2])
+    assert np.abs(scores[0] - scores[1]).max() > 1e-3
