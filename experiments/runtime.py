@@ -51,3 +51,5 @@ def start_tensorflow() -> None:
     rewrites = config.graph_options.rewrite_options
     rewrites.memory_optimization = rewrites.NO_MEM_OPT
     context.context()._config = config
+    # Had a function run already, its copy of the old options would stay in use.
+    context.context().function_call_options = None

@@ -41,7 +41,8 @@ def total(x: tf.Tensor) -> tf.Tensor:
 
 def unit(x: tf.Tensor, y: tf.Tensor) -> Pose:
     """(x + iy) / |x + iy|, or 0 for "no pose": any default direction would break equivariance."""
-    squared = x * x + y * y
+    # With x * x, TensorFlow would add up the gradient's terms in an order that depends on timing.
+    squared = tf.square(x) + tf.square(y)
     has_pose = tf.cast(squared > NO_POSE**2, x.dtype)
     # The root must never see the zero: masking its result alone leaves a NaN gradient.
     scale = has_pose * tf.math.rsqrt(squared + (1 - has_pose))

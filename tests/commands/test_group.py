@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import data
 from experiments.summaries import read_scalars
-from tests.running import TINY, assert_same_state, command, refusal
+from tests.running import TINY, assert_same_state, command, finish, refusal, start
 
 SETTINGS = "capsule_types=[2],conv_channels=[8,16],window=24,conv_kernel_size=3,window_jitter=1"
 GROUP = (*TINY, "--mode=group", f"--hparams_override={SETTINGS}")
@@ -40,6 +40,13 @@ def test_it_learns_logs_and_resumes_exactly(group_run):
     (copy / "model.keras").unlink()
     command("train", "--run_dir=copy")
     assert_same_state(copy, group_run, 0)
+
+
+def test_the_number_of_threads_that_run_operations_changes_no_weight():
+    for threads in ("1", "4"):
+        flags = (*GROUP, "--max_steps=40", f"--run_dir={threads}")
+        finish(start("train", *flags, env={"TF_NUM_INTEROP_THREADS": threads}))
+    assert_same_state(Path("1"), Path("4"), 0)
 
 
 def test_right_angles_score_as_upright_digits_do(group_run):
