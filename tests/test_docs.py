@@ -72,6 +72,7 @@ def test_the_tables_of_results_are_the_measured_rows():
     for title in ("Accuracy", "Reconstruction error", "Equivariance"):
         table = tables.all_tables(results)[title]
         assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
+    assert_shown("results", studies.table("ablations", results["ablations"]))
     assert tables.as_markdown(tables.accuracy_table(results["rows"])) in PAGES[0].read_text("utf-8")
 
 
