@@ -51,6 +51,11 @@ _CAPSULE_SIZES: dict[str, dict[str, Any]] = {
     "tiny": {"conv_channels": 16, "num_prime_capsules": 2, "decoder_units": (64, 128)},
 }
 _UNSUPERVISED_SIZES: dict[str, dict[str, Any]] = _CAPSULE_SIZES | {"framed": {}}
+# Under upstream's weight, reconstruction outweighs the margin loss for all of a short run.
+_SUPERVISED_SIZES: dict[str, dict[str, Any]] = _CAPSULE_SIZES | {
+    "small": _CAPSULE_SIZES["small"]
+    | {"balance_factor": 0.0005, "learning_rate": 0.003, "decay_rate": 0.1, "decay_steps": 8000}
+}
 _CNN_SIZES: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {"conv_channels": (128, 64), "hidden_units": 512},
@@ -85,7 +90,7 @@ MODES = {
     "dense": Mode("SparseCaps", _UNSUPERVISED_SIZES, {"mask_type": "none", "boosting": False}),
     "supcaps": Mode(
         "SparseCaps",
-        _CAPSULE_SIZES,
+        _SUPERVISED_SIZES,
         {"mask_type": "label", "boosting": False, "unsupervised": False},
         classes_setting="num_latent_capsules",
     ),

@@ -85,6 +85,19 @@ def assert_shown(name, table):
     assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
 
 
+def test_the_tuning_table_is_the_rows_of_held_out_digits():
+    table = [["Mode", "Change", "Steps", "Minutes", "Classifier", "mnist", "affine"]]
+    for trial in json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))["tuning"]:
+        run, settings = trial["rows"][0], trial["settings"]
+        classifier = "own" if run["mode"] == "supcaps" else "svm"
+        rows = [row for row in trial["rows"] if row["classifier"] == classifier]
+        assert all("validation" in row["test_set"] for row in rows)
+        line = [run["mode"], f"`{settings}`" if settings else "none", f"{run['step']:,}"]
+        line += [f"{run['training_seconds'] / 60:.0f}", classifier]
+        table.append(line + [f"{100 * row['accuracy']:.2f}" for row in rows])
+    assert_shown("results", table)
+
+
 def test_the_framed_tables_are_the_measured_rows():
     for table in framed_tables.all_tables(measured("framed")).values():
         assert_shown("framed", table)
