@@ -98,6 +98,24 @@ def test_the_tuning_table_is_the_rows_of_held_out_digits():
     assert_shown("results", table)
 
 
+def paper_size_table(rows):
+    table = [["Features", "Steps", "Minutes", "Labels", "paper", "Transformed error"]]
+    for row in rows:
+        scores = [f"{row['train_size']:,}", tables.accuracy_cell(row)]
+        if row["features"] == "latent":
+            run = [f"{row['step']:,}", f"{row['training_seconds'] / 60:.0f}"]
+            table.append(["sparse", *run, *scores, f"{row['reconstruction_error']:.2f}"])
+        else:
+            table.append([f"control: {row['features'].replace('_', ' ')}", "–", "–", *scores, "–"])
+    return table
+
+
+def test_the_curve_at_the_papers_size_is_the_measured_rows():
+    rows = json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))["paper_size"]
+    assert {(row["preset"], row["protocol"]) for row in rows} == {("paper", "paper")}
+    assert_shown("results", paper_size_table(rows))
+
+
 def test_the_framed_tables_are_the_measured_rows():
     for table in framed_tables.all_tables(measured("framed")).values():
         assert_shown("framed", table)
