@@ -11,7 +11,9 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { border-bottom: 1px solid #ccc; padding: .25em .8em; text-align: left }
-img { max-width: 100%; max-height: 34em; margin: .5em; vertical-align: top }
+figure { display: inline-block; margin: .5em; vertical-align: top }
+figcaption { width: 0; min-width: 100% }
+img { max-width: 100%; max-height: 34em }
 """
 _EXPLANATIONS = {
     "Accuracy": "Per cent, ± half of the 95% Wilson interval. The published figures are for the "
@@ -21,6 +23,8 @@ _EXPLANATIONS = {
     "Equivariance": "How evenly a picture changes as one atom moves (1 at best), and how well a "
     "linear map of the top capsule recovers each parameter of a digit's transform.",
 }
+# The other figures have titles of their own.
+_CAPTIONS = {"atom_sweeps.gif": "Each panel moves one atom of the top capsule, there and back."}
 
 
 def _pictures(folder: str) -> str:
@@ -30,7 +34,9 @@ def _pictures(folder: str) -> str:
         if kind in ("png", "gif"):
             content = base64.b64encode(files.read_bytes(files.join(folder, name))).decode()
             text = html.escape(stem.replace("_", " "))
-            tags.append(f'<img alt="{text}" src="data:image/{kind};base64,{content}">')
+            image = f'<img alt="{text}" src="data:image/{kind};base64,{content}">'
+            caption = f"<figcaption>{_CAPTIONS[name]}</figcaption>" if name in _CAPTIONS else ""
+            tags.append(f"<figure>{image}{caption}</figure>")
     return "\n".join(tags)
 
 

@@ -28,6 +28,7 @@ def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch
     page = (folder / "report.html").read_text()
     assert all(f"<td>{100 * row['accuracy']:.2f} ±" in page for row in rows)
     assert page.count('src="data:image/') == page.count("src=") == 8 and "90.12" in page
+    assert page.count("<figcaption>") == page.count("data:image/gif") == 1
 
     for owner, name in ((evaluation.Evaluator, "results"), (gallery, "draw_all")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("This was done already."))
