@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from capsules import batches, checks
 from capsules.batches import Tensors
+from capsules.fused_routing import fusing_allowed
 from capsules.hparams import HParams
 from capsules.optimizer import upstream_adam
 
@@ -75,6 +76,10 @@ class ImageModel(keras.Model):
     def training_callbacks(self) -> list[keras.callbacks.Callback]:
         """The callbacks that are a part of the method, and that any training loop must drive."""
         return []
+
+    def _gains_from_known_batch(self, batch_size: int) -> bool:
+        """Whether inference is faster in a graph of its own for this batch size."""
+        return False
 
     # Keras's side.
 
@@ -203,7 +208,7 @@ class ImageModel(keras.Model):
             The losses [B] and the outputs, both from before the update.
         """
         batch = self._as_batch(data)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, fusing_allowed():
             outputs = self(batch["images"], labels=batch.get("labels"), training=True)
             losses = self.losses_of(batch, outputs)
             # The optimizer sums gradients over replicas, so this divides by the global batch.
@@ -234,6 +239,7 @@ class ImageModel(keras.Model):
         """Returns the unmasked code [N, L, D] of each image. It changes no state."""
         return self.activations(images, ["latent"], batch_size)["latent"]
 
+    @fusing_allowed()
     def activations(
         self, images: Any, names: Sequence[str], batch_size: int = 256
     ) -> dict[str, np.ndarray]:
@@ -264,7 +270,10 @@ class ImageModel(keras.Model):
             if not self.built:
                 self.build(batch.shape)
             self._check_shape(batch.shape[1:])
-            infer = self._inference_function(tuple(names), batch.shape[1:])
+            # Only full batches, or every length of input would be compiled anew.
+            is_known = len(batch) == batch_size and self._gains_from_known_batch(batch_size)
+            batch_shape = (batch_size if is_known else None, *batch.shape[1:])
+            infer = self._inference_function(tuple(names), batch_shape)
             for name, value in infer(batch).items():
                 if name not in results:
                     shape = (len(images), *value.shape[1:])
@@ -273,9 +282,9 @@ class ImageModel(keras.Model):
         return results
 
     def _trace_inference(
-        self, names: tuple[str, ...], image_shape: tuple[int, ...]
+        self, names: tuple[str, ...], batch_shape: tuple[int | None, ...]
     ) -> Callable[[np.ndarray], Tensors]:
-        @tf.function(input_signature=[tf.TensorSpec([None, *image_shape])], autograph=False)
+        @tf.function(input_signature=[tf.TensorSpec(batch_shape)], autograph=False)
         def infer(images: tf.Tensor) -> Tensors:
             outputs = self.forward(tf.cast(images, self.variable_dtype))
             return {name: outputs[name] for name in names}

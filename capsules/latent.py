@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from capsules import checks, initializers
+from capsules.fused_routing import is_worth_fusing, route_fused
 from capsules.ops import is_compiling
 from capsules.routing import route_stored_votes
 from capsules.vote_free import route_vote_free
@@ -82,9 +83,18 @@ class LatentCaps(keras.layers.Layer):
         )
         self.input_spec = keras.InputSpec(shape=(None, count, atoms))
 
+    def _fuses(self, batch: int | None) -> bool:
+        return (
+            self.implementation != "plain"
+            and self.routing > 1
+            and is_worth_fusing(batch, self.kernel.shape, self.compute_dtype)
+        )
+
     def call(self, inputs: tf.Tensor) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
         route = route_stored_votes if self.implementation == "plain" else route_vote_free
-        if is_compiling():
+        if self._fuses(inputs.shape[0]):
+            route = route_fused
+        elif is_compiling():
             # A nested function hands its shapes to its gradient. XLA then takes all its inputs
             # for constants, and compiles again for every batch.
             route = route.python_function

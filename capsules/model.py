@@ -13,6 +13,7 @@ from capsules.base import ImageModel, Tensors
 from capsules.callbacks import Boosting
 from capsules.decoder import Decoder
 from capsules.hparams import CapsuleHParams
+from capsules.latent import LatentCaps
 from capsules.losses import CLASS_LOSSES, reconstruction_loss
 from capsules.sparsity import SparseMask
 
@@ -146,6 +147,10 @@ class SparseCaps(ImageModel):
     def training_callbacks(self) -> list[keras.callbacks.Callback]:
         is_boosted = self.hparams.boosting and self.hparams.mask_type == "weighted-routing"
         return [Boosting(self.hparams.boost_step)] if is_boosted else []
+
+    def _gains_from_known_batch(self, batch_size: int) -> bool:
+        layers = (layer for layer, _ in self.levels().values())
+        return any(isinstance(layer, LatentCaps) and layer._fuses(batch_size) for layer in layers)
 
     def _shapes(self, image_shape: tuple[int, int, int]) -> tuple[tuple, tuple]:
         """The shapes of the feature map and of the primary capsules."""

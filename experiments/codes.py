@@ -28,10 +28,10 @@ def encode(
 ) -> Outputs:
     """The named activations of every image. `reconstruction` becomes its squared `error` [N]."""
     results: Outputs = {}
-    start = 0
+    start, batch_size = 0, probes.batch_size_for(model)
     with tqdm(total=len(split), desc="encoding", unit="image", leave=False, disable=None) as bar:
-        for images in split.batches(probes.batch_size_for(model)):
-            outputs = model.activations(images, names, len(images))
+        for images in split.batches(batch_size):
+            outputs = model.activations(images, names, batch_size)
             if "reconstruction" in outputs:
                 outputs["error"] = np.square(outputs.pop("reconstruction") - images).sum((1, 2, 3))
             for name, value in outputs.items():

@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 
 import capsules
+from capsules import latent
 from capsules.upstream import load_upstream_weights, upstream_variables
 
 FILES = sorted((Path(__file__).parents[1] / "reference").glob("*.npz"))
@@ -17,6 +19,18 @@ WITH_STEPS = [path for path in FILES if "steps/loss" in np.load(path)]
 def assert_matches(ours, theirs, what):
     error = np.abs(np.asarray(ours) - theirs).max()
     assert error <= 1e-4 * np.abs(theirs).max(), f"{what} is off by {error}"
+
+
+@pytest.fixture(params=["plain", "tuned", "fused"])
+def implementation(request, monkeypatch):
+    """The reference batches are too small for a layer to choose the fused routing by itself."""
+    if request.param != "fused":
+        yield request.param
+        return
+    monkeypatch.setattr(latent, "is_worth_fusing", lambda *_: True)
+    monkeypatch.setattr(latent, "route_fused", spy := mock.Mock(wraps=latent.route_fused))
+    yield "tuned"
+    spy.assert_called()
 
 
 def upstream_model(reference, implementation):
@@ -48,7 +62,6 @@ def test_every_reference_file_is_here():
     assert (len(FILES), len(WITH_STEPS)) == (8, 3)
 
 
-@pytest.mark.parametrize("implementation", ["plain", "tuned"])
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_outputs_and_gradients(path, implementation):
     reference = np.load(path)
@@ -70,7 +83,6 @@ def test_outputs_and_gradients(path, implementation):
         assert_matches(sample, reference[f"gradient/{name}"], name)
 
 
-@pytest.mark.parametrize("implementation", ["plain", "tuned"])
 @pytest.mark.parametrize("path", WITH_STEPS, ids=lambda path: path.stem)
 def test_eight_steps_of_fit(path, implementation):
     reference = np.load(path)

@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import capsules
-from capsules import SparseCaps, frequency, vote_free
+from capsules import SparseCaps, frequency, fused_routing, vote_free
 from capsules.routing import route_stored_votes
 
 sizes = st.integers
@@ -75,6 +75,96 @@ def test_vote_free_routing(
                 (outputs, output_atoms),
             ],
         )
+
+
+@settings(max_examples=8, derandomize=True, deadline=None, database=None)
+@given(
+    batch=sizes(1, 9),
+    inputs=sizes(1, 50),
+    atoms=sizes(1, 4),
+    outputs=sizes(1, 5),
+    output_atoms=sizes(1, 4),
+    iterations=sizes(2, 4),
+    leaky=st.booleans(),
+    slice_couplings=st.sampled_from([40, 2**19]),
+)
+@example(
+    batch=3, inputs=70, atoms=2, outputs=4, output_atoms=3, iterations=4, leaky=True,
+    slice_couplings=300,
+)  # fmt: skip
+def test_fused_routing(
+    batch, inputs, atoms, outputs, output_atoms, iterations, leaky, slice_couplings
+):
+    with mock.patch.object(fused_routing, "_SLICE_COUPLINGS", slice_couplings):
+        assert_same(
+            lambda *x: fused_routing.route_fused.python_function(*x, iterations, leaky),
+            lambda *x: route_stored_votes.python_function(*x, iterations, leaky),
+            [
+                (batch, inputs, atoms),
+                (inputs, atoms, outputs, output_atoms),
+                (outputs, output_atoms),
+            ],
+        )
+
+
+def test_a_penalty_on_the_gradient_of_routing_has_the_right_gradient():
+    def input_gradient(route, u, w, bias):
+        with tf.GradientTape() as tape:
+            tape.watch(u)
+            loss = tf.reduce_sum(route(u, w, bias, 3, False)[0] ** 3)
+        return tape.gradient(loss, u)
+
+    assert_same(
+        lambda *x: input_gradient(vote_free.route_vote_free, *x),
+        lambda *x: input_gradient(route_stored_votes, *x),
+        [(2, 5, 2), (5, 2, 3, 2), (3, 2)],
+    )
+
+
+def needs_xla(function, shape):
+    graph = tf.function(function).get_concrete_function(tf.TensorSpec(shape)).graph
+    return any(f.attr["_XlaMustCompile"].b for f in graph.as_graph_def().library.function)
+
+
+@pytest.mark.parametrize(
+    ("batch", "options", "is_fused"),
+    [
+        (128, {}, True),
+        (None, {}, False),
+        (16, {}, False),
+        (1024, {}, False),
+        (128, {"num_capsules": 1}, False),
+        (128, {"num_atoms": 32}, False),
+        (128, {"routing": 1}, False),
+        (128, {"implementation": "plain"}, False),
+        (128, {"dtype": "mixed_bfloat16"}, False),
+    ],
+)
+def test_which_layers_fuse_their_routing(batch, options, is_fused):
+    layer = capsules.LatentCaps(**options)
+    layer.build((None, 4608, 8))
+    with fused_routing.fusing_allowed():
+        assert needs_xla(layer, [batch, 4608, 8]) == is_fused
+
+
+def test_the_training_step_fuses_and_a_users_own_graph_does_not():
+    model, shape = SparseCaps(conv_channels=4, decoder_units=(4,)), [64, 28, 28, 1]
+    model.build(shape)
+    model.compile()
+    assert needs_xla(model.learn, shape)
+    assert not needs_xla(model, shape)
+
+
+def test_encode_fuses_full_batches_and_gives_the_plain_codes():
+    images = np.random.default_rng(0).random((2 * 64 + 5, 28, 28, 1), "float32")
+    plain, tuned = (SparseCaps(conv_channels=4, implementation=form) for form in ("plain", "auto"))
+    expected = plain.encode(images)
+    tuned.build(images.shape)
+    tuned.set_weights(plain.get_weights())
+    with mock.patch("capsules.latent.route_fused", wraps=fused_routing.route_fused) as spy:
+        codes = tuned.encode(images, batch_size=64)
+    assert [call.args[0].shape[0] for call in spy.call_args_list] == [64]
+    np.testing.assert_allclose(codes, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(7, 12), (10, 5), (3, 3)])
