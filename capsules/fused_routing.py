@@ -20,6 +20,7 @@ import tensorflow as tf
 
 from capsules.ops import is_compiling, runs_on_cpu, squash
 from capsules.routing import couple
+from capsules.vote_free import each_slice
 
 # A smaller batch makes the loops too short, and a larger one overflows the cache.
 _BATCHES = range(32, 257)
@@ -124,15 +125,10 @@ def _squash_gradient(s: tf.Tensor, d_v: tf.Tensor) -> tf.Tensor:
     return tape.gradient(v, s, d_v)
 
 
-def _each_slice(function: Callable[..., _Pair], size: int, *tensors: tf.Tensor) -> _Pair:
+def _in_slices(function: Callable[..., _Pair], size: int, *tensors: tf.Tensor) -> _Pair:
     """Calls a function on each slice of the input capsules, and joins what it returns."""
     sliced = [tf.reshape(x, [-1, size, *x.shape[1:]]) for x in tensors]
-    results = tf.map_fn(
-        lambda k: function(*(x[k] for x in sliced)),
-        tf.range(sliced[0].shape[0]),
-        fn_output_signature=(tensors[0].dtype,) * 2,
-        parallel_iterations=4,
-    )
+    results = each_slice(function, sliced, (tensors[0].dtype,) * 2)
     first, second = (tf.reshape(x, [-1, *x.shape[2:]]) for x in results)
     return first, second
 
@@ -144,7 +140,7 @@ def _routing_pass(u: tf.Tensor, w: tf.Tensor, v: tf.Tensor, leaky: bool, size: i
         c = _couple(_agreement(u, w, v), 1, leaky)
         return _weighted_sum(u, w, c)[None], c
 
-    sums, c = _each_slice(forward, size, u, w)
+    sums, c = _in_slices(forward, size, u, w)
     return tf.reduce_sum(sums, axis=0), c
 
 
@@ -157,7 +153,7 @@ def _pass_gradient(
         d_logits = _couple_gradient(c, _add([_agreement(u, w, d_sum), *d_c]))
         return _weighted_sum(u, w, d_logits)[None], d_logits
 
-    d_v, d_logits = _each_slice(backward, size, u, w, c, *([] if d_c is None else [d_c]))
+    d_v, d_logits = _in_slices(backward, size, u, w, c, *([] if d_c is None else [d_c]))
     return tf.reduce_sum(d_v, axis=0), d_logits
 
 
@@ -171,7 +167,7 @@ def _through_votes(u: tf.Tensor, w: tf.Tensor, shared: tf.Tensor, terms: list[_P
         d_u = tf.reshape(w, [size, atoms, -1]) @ d_votes
         return d_u, tf.reshape(tf.matmul(u, d_votes, transpose_b=True), w.shape)
 
-    return _each_slice(backward, _GRADIENT_SLICE, u, w, *scales)
+    return _in_slices(backward, _GRADIENT_SLICE, u, w, *scales)
 
 
 def _route(

@@ -51,6 +51,14 @@ def test_frequency_convolution(batch, kernel, extra, strides, channels, filters)
     )
 
 
+def assert_routes_alike(route, batch, inputs, atoms, outputs, output_atoms, iterations, leaky):
+    assert_same(
+        lambda *x: route.python_function(*x, iterations, leaky),
+        lambda *x: route_stored_votes.python_function(*x, iterations, leaky),
+        [(batch, inputs, atoms), (inputs, atoms, outputs, output_atoms), (outputs, output_atoms)],
+    )
+
+
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(
     batch=sizes(1, 4),
@@ -62,19 +70,9 @@ def test_frequency_convolution(batch, kernel, extra, strides, channels, filters)
     leaky=st.booleans(),
     slice_values=st.sampled_from([40, 200, 2**20]),
 )
-def test_vote_free_routing(
-    batch, inputs, atoms, outputs, output_atoms, iterations, leaky, slice_values
-):
+def test_vote_free_routing(slice_values, **case):
     with mock.patch.object(vote_free, "_SLICE_VALUES", slice_values):
-        assert_same(
-            lambda *x: vote_free.route_vote_free.python_function(*x, iterations, leaky),
-            lambda *x: route_stored_votes.python_function(*x, iterations, leaky),
-            [
-                (batch, inputs, atoms),
-                (inputs, atoms, outputs, output_atoms),
-                (outputs, output_atoms),
-            ],
-        )
+        assert_routes_alike(vote_free.route_vote_free, **case)
 
 
 @settings(max_examples=8, derandomize=True, deadline=None, database=None)
@@ -92,19 +90,9 @@ def test_vote_free_routing(
     batch=3, inputs=70, atoms=2, outputs=4, output_atoms=3, iterations=4, leaky=True,
     slice_couplings=300,
 )  # fmt: skip
-def test_fused_routing(
-    batch, inputs, atoms, outputs, output_atoms, iterations, leaky, slice_couplings
-):
+def test_fused_routing(slice_couplings, **case):
     with mock.patch.object(fused_routing, "_SLICE_COUPLINGS", slice_couplings):
-        assert_same(
-            lambda *x: fused_routing.route_fused.python_function(*x, iterations, leaky),
-            lambda *x: route_stored_votes.python_function(*x, iterations, leaky),
-            [
-                (batch, inputs, atoms),
-                (inputs, atoms, outputs, output_atoms),
-                (outputs, output_atoms),
-            ],
-        )
+        assert_routes_alike(fused_routing.route_fused, **case)
 
 
 def test_a_penalty_on_the_gradient_of_routing_has_the_right_gradient():
