@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from capsules import batches, checks
 from capsules.batches import Tensors
-from capsules.fused_routing import fusing_allowed
+from capsules.fusing import fusing_allowed
 from capsules.hparams import HParams
 from capsules.optimizer import upstream_adam
 

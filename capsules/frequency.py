@@ -11,9 +11,12 @@ N real products in one band of frequencies.
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+
+from capsules.fusing import may_fuse
 
 # A complex product x·k takes three real ones, Re(a·x)·Re(a·k), one for each selector a.
 # The weights put them together again.
@@ -26,6 +29,7 @@ _MAX_KERNEL_BYTES = 2**30
 _TRANSFORM_PENALTY = 3
 # What it costs to launch the extra operations, in multiplications.
 _LAUNCH_COST = 5e7
+_LEAST_FUSED_CORE = 2**31
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,14 +129,27 @@ def break_even_batch(rows: Axis, columns: Axis, channels: int, filters: int) -> 
     return paid_once / saved_per_image if saved_per_image > 0 else math.inf
 
 
-def _transform(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
-    """Applies a constant matrix to the leading axes of x, and flattens the others."""
-    return tf.matmul(tf.constant(matrix, x.dtype), tf.reshape(x, [matrix.shape[1], -1]))
+def is_worth_fusing(
+    batch: int | None, rows: Axis, columns: Axis, channels: int, filters: int, dtype: str
+) -> bool:
+    """Whether XLA's products repay their compilation."""
+    core = product_count(rows, columns) * rows.stride * columns.stride * channels * filters
+    return may_fuse(batch, dtype) and (batch or 0) * core >= _LEAST_FUSED_CORE
 
 
-def _split_rows(matrices: list[np.ndarray], x: tf.Tensor) -> list[tf.Tensor]:
-    """Applies each band's row transform, reading x only once."""
-    return tf.split(_transform(np.vstack(matrices), x), [len(matrix) for matrix in matrices])
+_xla_product = tf.function(lambda a, b: a @ b, jit_compile=True, autograph=False)
+
+
+@tf.custom_gradient
+def _fused_product(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """a·b. On a CPU, XLA's product is the faster, unless a large operand is transposed."""
+
+    def gradient(d: tf.Tensor) -> tuple[tf.Tensor | None, tf.Tensor]:
+        if a.shape.rank == 2:  # The constant matrix of a transform.
+            return None, _xla_product(tf.transpose(a), d)
+        return tf.matmul(d, b, transpose_b=True), tf.matmul(a, d, transpose_a=True)
+
+    return _xla_product(a, b), gradient
 
 
 def _resize(x: tf.Tensor, sizes: dict[int, int]) -> tf.Tensor:
@@ -148,13 +165,16 @@ def _resize(x: tf.Tensor, sizes: dict[int, int]) -> tf.Tensor:
     return x
 
 
-def frequency_conv2d(images: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int]) -> tf.Tensor:
+def frequency_conv2d(
+    images: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int], fused: bool = False
+) -> tf.Tensor:
     """Computes `tf.nn.conv2d(images, kernel, strides, "VALID")`.
 
     Args:
         images: [B, height, width, C]. Only B may be unknown.
         kernel: [kernel height, kernel width, C, F].
         strides: Along rows and along columns.
+        fused: Let XLA compile the products. B must then be known.
 
     Returns:
         [B, output rows, output columns, F].
@@ -163,6 +183,15 @@ def frequency_conv2d(images: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, i
     channels, filters = kernel.shape[2:]
     phased_channels = rows.stride * columns.stride * channels
     bands = _bands(rows, columns)
+    multiply = _fused_product if fused else tf.matmul
+
+    def transform(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
+        """Applies a constant matrix to the leading axes of x, and flattens the others."""
+        return multiply(tf.constant(matrix, x.dtype), tf.reshape(x, [matrix.shape[1], -1]))
+
+    def split_rows(matrices: list[np.ndarray], x: tf.Tensor) -> list[tf.Tensor]:
+        """Applies each band's row transform, reading x only once."""
+        return tf.split(transform(np.vstack(matrices), x), [len(matrix) for matrix in matrices])
 
     # With the spatial axes first, every transform is a plain product with no transpose.
     images = _resize(images, {1: rows.grid * rows.stride, 2: columns.grid * columns.stride})
@@ -177,23 +206,23 @@ def frequency_conv2d(images: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, i
     kernel = tf.reshape(kernel, [rows.taps, columns.taps, phased_channels, filters])
 
     # Rows that lie a large power of two apart evict one another from the cache, which halves
-    # the speed of the transforms. One more channel, of zeros, sets them off.
-    if phased_channels % 128 == 0:
+    # the speed of TensorFlow's transforms. One more channel, of zeros, sets them off.
+    if phased_channels % 128 == 0 and not fused:
         phased_channels += 1
         images, kernel = (
             _resize(images, {3: phased_channels}),
             _resize(kernel, {2: phased_channels}),
         )
 
-    image_bands = _split_rows([band.input_rows for band in bands], images)
-    kernel_bands = _split_rows([band.kernel_rows for band in bands], kernel)
+    image_bands = split_rows([band.input_rows for band in bands], images)
+    kernel_bands = split_rows([band.kernel_rows for band in bands], kernel)
     outputs = []
     for band, x, k in zip(bands, image_bands, kernel_bands, strict=True):
         count = len(band.input_columns)
-        x = tf.reshape(_transform(band.input_columns, x), [count, -1, phased_channels])
-        k = tf.reshape(_transform(band.kernel_columns, k), [count, phased_channels, filters])
-        outputs.append(_transform(band.output_columns, tf.matmul(x, k)))  # [R·columns, B·F]
+        x = tf.reshape(transform(band.input_columns, x), [count, -1, phased_channels])
+        k = tf.reshape(transform(band.kernel_columns, k), [count, phased_channels, filters])
+        outputs.append(transform(band.output_columns, multiply(x, k)))  # [R·columns, B·F]
 
-    y = _transform(np.hstack([band.output_rows for band in bands]), tf.concat(outputs, 0))
+    y = transform(np.hstack([band.output_rows for band in bands]), tf.concat(outputs, 0))
     y = tf.reshape(y, [rows.outputs, columns.outputs, -1, filters])
     return tf.transpose(y, [2, 0, 1, 3])

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from capsules import checks, initializers
-from capsules.frequency import Axis, break_even_batch, frequency_conv2d
+from capsules.frequency import Axis, break_even_batch, frequency_conv2d, is_worth_fusing
 from capsules.ops import runs_on_cpu, squash, widen
 
 
@@ -118,7 +118,10 @@ class PrimaryCaps(keras.layers.Layer):
             extra = [0, rows.size - inputs.shape[1], columns.size - inputs.shape[2], 0]
             margins = [[total // 2, total - total // 2] for total in extra]
             padded = tf.pad(inputs, margins) if any(extra) else inputs
-            return frequency_conv2d(padded, kernel, self.strides)
+            channels, filters = kernel.shape[2:]
+            dtype = inputs.dtype.name
+            fused = is_worth_fusing(inputs.shape[0], rows, columns, channels, filters, dtype)
+            return frequency_conv2d(padded, kernel, self.strides, fused)
 
         if self.implementation != "auto":
             return direct() if self.implementation == "plain" else by_frequency()

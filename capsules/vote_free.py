@@ -45,7 +45,7 @@ def _over_outputs(carried: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(carried * tf.cast(c, carried.dtype)[:, None], axis=0)  # [A, S·B]
 
 
-def each_slice(function: Callable, tensors: list[tf.Tensor], dtypes: tuple) -> tuple:
+def _each_slice(function: Callable, tensors: list[tf.Tensor], dtypes: tuple) -> tuple:
     """Calls a function on slice k of every tensor, and stacks what it returns."""
     return tf.map_fn(
         lambda k: function(*(tensor[k] for tensor in tensors)),
@@ -65,7 +65,7 @@ def _routing_pass(u: tf.Tensor, w: tf.Tensor, v: tf.Tensor, leaky: bool) -> _Pai
             c = couple(_over_atoms(_carry_back(w, v, u), u), axis=0, leaky=leaky)
             return widen(tf.matmul(w, _weigh(c, u, w))), c
 
-        sums, coupling = each_slice(forward, [u, w], (wide, wide))
+        sums, coupling = _each_slice(forward, [u, w], (wide, wide))
 
         def gradient(d_sum: tf.Tensor, d_coupling: tf.Tensor) -> tuple[tf.Tensor, ...]:
             d_sum = tf.cast(d_sum, narrow)
@@ -84,7 +84,7 @@ def _routing_pass(u: tf.Tensor, w: tf.Tensor, v: tf.Tensor, leaky: bool) -> _Pai
                 d_w += tf.matmul(v, weighted, transpose_b=True)
                 return d_u, d_w, widen(tf.matmul(w, weighted))
 
-            d_u, d_w, d_v = each_slice(
+            d_u, d_w, d_v = _each_slice(
                 backward, [u, w, coupling, tf.convert_to_tensor(d_coupling)], (narrow, narrow, wide)
             )
             return d_u, d_w, tf.cast(tf.reduce_sum(d_v, axis=0), narrow)

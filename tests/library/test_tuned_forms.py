@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import capsules
-from capsules import SparseCaps, frequency, fused_routing, vote_free
+from capsules import SparseCaps, frequency, fused_routing, fusing, vote_free
 from capsules.routing import route_stored_votes
 
 sizes = st.integers
@@ -19,7 +19,7 @@ sizes = st.integers
 def values_and_gradients(function, shapes):
     rng = np.random.default_rng(0)
     inputs = [tf.constant(rng.normal(size=shape)) for shape in shapes]
-    with tf.GradientTape(persistent=True) as tape:
+    with tf.GradientTape() as tape:
         tape.watch(inputs)
         outputs = tf.nest.flatten(function(*inputs))
         loss = sum(tf.reduce_sum(output * rng.normal(size=output.shape)) for output in outputs)
@@ -41,11 +41,15 @@ def assert_same(tuned, plain, shapes):
     strides=st.tuples(sizes(1, 4), sizes(1, 4)),
     channels=st.sampled_from([1, 3, 32]),
     filters=sizes(1, 4),
+    fused=st.booleans(),
 )
-@example(batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3)
-def test_frequency_convolution(batch, kernel, extra, strides, channels, filters):
+@example(
+    batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3, fused=False
+)
+@example(batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3, fused=True)
+def test_frequency_convolution(batch, kernel, extra, strides, channels, filters, fused):
     assert_same(
-        lambda x, k: frequency.frequency_conv2d(x, k, strides),
+        lambda x, k: frequency.frequency_conv2d(x, k, strides, fused),
         lambda x, k: tf.nn.conv2d(x, k, strides, "VALID"),
         [(batch, *np.add(kernel, extra), channels), (*kernel, channels, filters)],
     )
@@ -53,7 +57,7 @@ def test_frequency_convolution(batch, kernel, extra, strides, channels, filters)
 
 def assert_routes_alike(route, batch, inputs, atoms, outputs, output_atoms, iterations, leaky):
     assert_same(
-        lambda *x: route.python_function(*x, iterations, leaky),
+        lambda *x: route(*x, iterations, leaky),
         lambda *x: route_stored_votes.python_function(*x, iterations, leaky),
         [(batch, inputs, atoms), (inputs, atoms, outputs, output_atoms), (outputs, output_atoms)],
     )
@@ -72,27 +76,28 @@ def assert_routes_alike(route, batch, inputs, atoms, outputs, output_atoms, iter
 )
 def test_vote_free_routing(slice_values, **case):
     with mock.patch.object(vote_free, "_SLICE_VALUES", slice_values):
-        assert_routes_alike(vote_free.route_vote_free, **case)
+        assert_routes_alike(vote_free.route_vote_free.python_function, **case)
 
 
 @settings(max_examples=8, derandomize=True, deadline=None, database=None)
 @given(
     batch=sizes(1, 9),
-    inputs=sizes(1, 50),
+    inputs=sizes(1, 150),
     atoms=sizes(1, 4),
     outputs=sizes(1, 5),
     output_atoms=sizes(1, 4),
     iterations=sizes(2, 4),
     leaky=st.booleans(),
-    slice_couplings=st.sampled_from([40, 2**19]),
+    slice_votes=st.sampled_from([1, 100, 2**18]),
 )
 @example(
     batch=3, inputs=70, atoms=2, outputs=4, output_atoms=3, iterations=4, leaky=True,
-    slice_couplings=300,
+    slice_votes=100,
 )  # fmt: skip
-def test_fused_routing(slice_couplings, **case):
-    with mock.patch.object(fused_routing, "_SLICE_COUPLINGS", slice_couplings):
-        assert_routes_alike(fused_routing.route_fused, **case)
+def test_fused_routing(slice_votes, **case):
+    with mock.patch.object(fused_routing, "_SLICE_VOTES", slice_votes):
+        traced_anew = tf.function(fused_routing.route_fused.python_function, autograph=False)
+        assert_routes_alike(traced_anew, **case)
 
 
 def test_a_penalty_on_the_gradient_of_routing_has_the_right_gradient():
@@ -122,7 +127,8 @@ def needs_xla(function, shape):
         (16, {}, False),
         (1024, {}, False),
         (128, {"num_capsules": 1}, False),
-        (128, {"num_atoms": 32}, False),
+        (128, {"num_atoms": 32}, True),
+        (128, {"num_atoms": 128}, False),
         (128, {"routing": 1}, False),
         (128, {"implementation": "plain"}, False),
         (128, {"dtype": "mixed_bfloat16"}, False),
@@ -131,7 +137,7 @@ def needs_xla(function, shape):
 def test_which_layers_fuse_their_routing(batch, options, is_fused):
     layer = capsules.LatentCaps(**options)
     layer.build((None, 4608, 8))
-    with fused_routing.fusing_allowed():
+    with fusing.fusing_allowed():
         assert needs_xla(layer, [batch, 4608, 8]) == is_fused
 
 
