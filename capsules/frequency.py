@@ -180,8 +180,24 @@ def frequency_conv2d(
         [B, output rows, output columns, F].
     """
     rows, columns = (Axis(images.shape[a + 1], kernel.shape[a], strides[a]) for a in (0, 1))
-    channels, filters = kernel.shape[2:]
-    phased_channels = rows.stride * columns.stride * channels
+    channels = kernel.shape[2]
+    # With the spatial axes first, every transform is a plain product with no transpose.
+    images = _resize(images, {1: rows.grid * rows.stride, 2: columns.grid * columns.stride})
+    images = tf.reshape(
+        images, [-1, rows.grid, rows.stride, columns.grid, columns.stride * channels]
+    )
+    images = tf.transpose(images, [1, 3, 0, 2, 4])
+    images = tf.reshape(
+        images, [rows.grid, columns.grid, -1, rows.stride * columns.stride * channels]
+    )
+    return convolve_phases(images, kernel, rows, columns, fused)
+
+
+def convolve_phases(
+    images: tf.Tensor, kernel: tf.Tensor, rows: Axis, columns: Axis, fused: bool
+) -> tf.Tensor:
+    """`frequency_conv2d` of images that are in phases: [grid rows, grid columns, B, Q·C]."""
+    phased_channels, filters = images.shape[3], kernel.shape[3]
     bands = _bands(rows, columns)
     multiply = _fused_product if fused else tf.matmul
 
@@ -193,13 +209,6 @@ def frequency_conv2d(
         """Applies each band's row transform, reading x only once."""
         return tf.split(transform(np.vstack(matrices), x), [len(matrix) for matrix in matrices])
 
-    # With the spatial axes first, every transform is a plain product with no transpose.
-    images = _resize(images, {1: rows.grid * rows.stride, 2: columns.grid * columns.stride})
-    images = tf.reshape(
-        images, [-1, rows.grid, rows.stride, columns.grid, columns.stride * channels]
-    )
-    images = tf.transpose(images, [1, 3, 0, 2, 4])
-    images = tf.reshape(images, [rows.grid, columns.grid, -1, phased_channels])
     kernel = _resize(kernel, {0: rows.taps * rows.stride, 1: columns.taps * columns.stride})
     kernel = tf.reshape(kernel, [rows.taps, rows.stride, columns.taps, -1])
     kernel = tf.transpose(kernel, [0, 2, 1, 3])

@@ -15,6 +15,7 @@ from capsules.decoder import Decoder
 from capsules.hparams import CapsuleHParams
 from capsules.latent import LatentCaps
 from capsules.losses import CLASS_LOSSES, reconstruction_loss
+from capsules.primary import PrimaryCaps
 from capsules.sparsity import SparseMask
 
 
@@ -82,7 +83,10 @@ class SparseCaps(ImageModel):
     def encoder_outputs(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Tensors:
-        capsules = self.primary_caps(self.conv(images))
+        if type(self.primary_caps) is PrimaryCaps:
+            capsules = self.primary_caps._after(self.conv, images)
+        else:
+            capsules = self.primary_caps(self.conv(images))
         outputs: Tensors = {}
         for suffix, level in self.levels().items():
             capsules, own = stack.route_and_mask(*level, capsules, labels=labels, training=training)

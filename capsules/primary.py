@@ -7,8 +7,15 @@ import keras
 import tensorflow as tf
 
 from capsules import checks, initializers
-from capsules.frequency import Axis, break_even_batch, frequency_conv2d, is_worth_fusing
+from capsules.frequency import (
+    Axis,
+    break_even_batch,
+    convolve_phases,
+    frequency_conv2d,
+    is_worth_fusing,
+)
 from capsules.ops import runs_on_cpu, squash, widen
+from capsules.patches import convolve_into_phases, suits_patches
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -83,11 +90,16 @@ class PrimaryCaps(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=4, axes={3: input_shape[3]})
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        _, count, atoms = self.compute_output_shape(inputs.shape)
-        maps = widen(self._convolve(inputs))  # [B, rows, columns, P·A]
-        maps = tf.reshape(maps, [-1, count // self.num_types, self.num_types, atoms])
+        return self._capsules(self._convolve(inputs))
+
+    def _capsules(self, maps: tf.Tensor) -> tf.Tensor:
+        """From the convolution's [B, rows, columns, P·A]."""
+        positions, atoms = maps.shape[1] * maps.shape[2], self.num_atoms
+        maps = tf.reshape(widen(maps), [-1, positions, self.num_types, atoms])
         capsules = squash(maps / (self.num_types + self.leaky) + self.bias)  # [B, G, P, A]
-        capsules = tf.reshape(tf.transpose(capsules, [0, 2, 1, 3]), [-1, count, atoms])
+        capsules = tf.reshape(
+            tf.transpose(capsules, [0, 2, 1, 3]), [-1, self.num_types * positions, atoms]
+        )
         return tf.cast(capsules, self.compute_dtype)
 
     def _axes(self, input_shape: tuple) -> tuple[Axis, Axis]:
@@ -118,20 +130,38 @@ class PrimaryCaps(keras.layers.Layer):
             extra = [0, rows.size - inputs.shape[1], columns.size - inputs.shape[2], 0]
             margins = [[total // 2, total - total // 2] for total in extra]
             padded = tf.pad(inputs, margins) if any(extra) else inputs
-            channels, filters = kernel.shape[2:]
-            dtype = inputs.dtype.name
-            fused = is_worth_fusing(inputs.shape[0], rows, columns, channels, filters, dtype)
-            return frequency_conv2d(padded, kernel, self.strides, fused)
+            return frequency_conv2d(padded, kernel, self.strides, self._fuses(inputs.shape))
 
+        least = self._least_frequency_batch(rows, columns)
+        if inputs.shape[0] is None and 0 < least < math.inf:
+            return tf.cond(tf.shape(inputs)[0] >= math.ceil(least), by_frequency, direct)
+        return by_frequency() if (inputs.shape[0] or 0) >= least else direct()
+
+    def _least_frequency_batch(self, rows: Axis, columns: Axis) -> float:
+        """The batch size from which the convolution takes the frequency form, or infinity."""
         if self.implementation != "auto":
-            return direct() if self.implementation == "plain" else by_frequency()
-        break_even = break_even_batch(rows, columns, *kernel.shape[2:])
+            return math.inf if self.implementation == "plain" else 0
         # Half precision has too few digits for the sums of a Fourier transform.
-        if break_even == math.inf or inputs.dtype.size < 4 or not runs_on_cpu():
-            return direct()
-        if inputs.shape[0] is None:
-            return tf.cond(tf.shape(inputs)[0] >= math.ceil(break_even), by_frequency, direct)
-        return by_frequency() if inputs.shape[0] >= break_even else direct()
+        if tf.as_dtype(self.compute_dtype).size < 4 or not runs_on_cpu():
+            return math.inf
+        return break_even_batch(rows, columns, *self.kernel.shape[2:])
+
+    def _fuses(self, input_shape: tuple) -> bool:
+        batch, (rows, columns) = input_shape[0], self._axes(input_shape)
+        channels, filters = self.kernel.shape[2:]
+        is_large = is_worth_fusing(batch, rows, columns, channels, filters, self.compute_dtype)
+        return is_large and batch >= self._least_frequency_batch(rows, columns)
+
+    def _after(self, conv: keras.Layer, images: tf.Tensor) -> tf.Tensor:
+        """`self(conv(images))`, where possible with no transpose between the two."""
+        if self.built and self.padding == "valid" and suits_patches(conv):
+            shape = conv.compute_output_shape(images.shape)
+            if self._fuses(shape):
+                rows, columns = self._axes(shape)
+                phases = convolve_into_phases(conv, images, rows, columns)
+                kernel = tf.convert_to_tensor(self.kernel)
+                return self._capsules(convolve_phases(phases, kernel, rows, columns, fused=True))
+        return self(conv(images))
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         rows, columns = self._axes(input_shape)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import capsules
-from capsules import latent
+from capsules import latent, primary
 from capsules.upstream import load_upstream_weights, upstream_variables
 
 FILES = sorted((Path(__file__).parents[1] / "reference").glob("*.npz"))
@@ -23,11 +23,12 @@ def assert_matches(ours, theirs, what):
 
 @pytest.fixture(params=["plain", "tuned", "fused"])
 def implementation(request, monkeypatch):
-    """The reference batches are too small for a layer to choose the fused routing by itself."""
+    """The reference batches are too small for a layer to choose its fused form by itself."""
     if request.param != "fused":
         yield request.param
         return
     monkeypatch.setattr(latent, "is_worth_fusing", lambda *_: True)
+    monkeypatch.setattr(primary, "is_worth_fusing", lambda *_: True)
     monkeypatch.setattr(latent, "route_fused", spy := mock.Mock(wraps=latent.route_fused))
     yield "tuned"
     spy.assert_called()

@@ -3,6 +3,7 @@
 import math
 from unittest import mock
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import capsules
-from capsules import SparseCaps, frequency, fused_routing, fusing, vote_free
+from capsules import SparseCaps, frequency, fused_routing, fusing, primary, vote_free
 from capsules.routing import route_stored_votes
 
 sizes = st.integers
@@ -53,6 +54,70 @@ def test_frequency_convolution(batch, kernel, extra, strides, channels, filters,
         lambda x, k: tf.nn.conv2d(x, k, strides, "VALID"),
         [(batch, *np.add(kernel, extra), channels), (*kernel, channels, filters)],
     )
+
+
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(
+    patch=st.tuples(sizes(1, 3), sizes(1, 3)),
+    kernel=st.tuples(sizes(1, 5), sizes(1, 5)),
+    extra=st.tuples(sizes(0, 6), sizes(0, 6)),
+    strides=st.tuples(sizes(1, 3), sizes(1, 3)),
+    channels=st.sampled_from([1, 3]),
+)
+@example(patch=(2, 3), kernel=(5, 3), extra=(2, 5), strides=(2, 3), channels=3)
+def test_both_convolutions_in_phases(patch, kernel, extra, strides, channels):
+    conv = keras.layers.Conv2D(
+        27, patch, activation="relu", bias_initializer="random_normal", dtype="float64"
+    )
+    layer = capsules.PrimaryCaps(
+        2, 3, kernel_size=kernel, strides=strides, implementation="plain", dtype="float64"
+    )
+    rng = np.random.default_rng(0)
+    images = tf.constant(rng.normal(size=(3, *(np.sum([patch, kernel, extra], 0) - 1), channels)))
+    direction = rng.normal(size=layer(conv(images)).shape)
+
+    def results(function):
+        with tf.GradientTape() as tape:
+            tape.watch(images)
+            outputs = function()
+            loss = tf.reduce_sum(outputs * direction)
+        return [outputs, *tape.gradient(loss, [images, *conv.weights, *layer.weights])]
+
+    expected = results(lambda: layer(conv(images)))
+    with (
+        mock.patch.object(capsules.PrimaryCaps, "_fuses", return_value=True),
+        mock.patch.object(capsules.PrimaryCaps, "_convolve", side_effect=AssertionError),
+    ):
+        merged = results(lambda: layer._after(conv, images))
+    for ours, reference in zip(merged, expected, strict=True):
+        np.testing.assert_allclose(ours, reference, rtol=1e-8, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("batch", "first", "second", "is_fused", "is_merged"),
+    [
+        (128, {}, {}, True, True),
+        (128, {}, {"implementation": "tuned"}, True, True),
+        (128, {}, {"implementation": "plain"}, False, False),
+        (128, {}, {"padding": "same"}, True, False),
+        (128, {}, {"num_types": 1}, False, False),
+        (128, {}, {"dtype": "mixed_bfloat16"}, False, False),
+        (128, {"padding": "same"}, {}, True, False),
+        (128, {"dilation_rate": 2}, {}, True, False),
+        (128, {"use_bias": False}, {}, True, False),
+        (None, {}, {}, False, False),
+        (16, {}, {}, False, False),
+    ],
+)
+def test_which_convolutions_fuse_and_merge(batch, first, second, is_fused, is_merged):
+    conv, layer = keras.layers.Conv2D(256, 9, **first), capsules.PrimaryCaps(**second)
+    shape = (batch, 40, 40, 1)
+    conv.build(shape)
+    layer.build(conv.compute_output_shape(shape))
+    spy = mock.patch.object(primary, "convolve_into_phases", wraps=primary.convolve_into_phases)
+    with fusing.fusing_allowed(), spy as merge:
+        assert needs_xla(lambda images: layer._after(conv, images), shape) == is_fused
+    assert merge.called == is_merged
 
 
 def assert_routes_alike(route, batch, inputs, atoms, outputs, output_atoms, iterations, leaky):
@@ -149,6 +214,37 @@ def test_the_training_step_fuses_and_a_users_own_graph_does_not():
     assert not needs_xla(model, shape)
 
 
+def test_nothing_fuses_while_functions_run_eagerly():
+    images = np.random.default_rng(0).random((64, 28, 28, 1), "float32")
+    model = SparseCaps(conv_channels=4)
+    expected = model.encode(images, batch_size=64)
+    tf.config.run_functions_eagerly(True)
+    try:
+        np.testing.assert_allclose(model.encode(images, batch_size=64), expected, atol=1e-6)
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+def test_the_paper_size_model_learns_and_encodes_alike_in_every_fused_form():
+    images = np.random.default_rng(0).random((32, 40, 40, 1), "float32")
+    plain, tuned = (SparseCaps(implementation=form) for form in ("plain", "auto"))
+    for model in (plain, tuned):
+        model.build(images.shape)
+        model.compile(keras.optimizers.SGD(1.0))
+    tuned.set_weights(before := plain.get_weights())
+    spy = mock.patch.object(primary, "convolve_into_phases", wraps=primary.convolve_into_phases)
+    with spy as merge:
+        np.testing.assert_allclose(tuned.encode(images, 32), plain.encode(images), atol=1e-5)
+        for model in (plain, tuned):
+            tf.function(model.learn)(images)
+    assert merge.call_count == 2
+    for start, ours, reference in zip(
+        before, tuned.get_weights(), plain.get_weights(), strict=True
+    ):
+        update = np.linalg.norm(reference - start)
+        assert np.linalg.norm(ours - reference) <= 1e-3 * update
+
+
 def test_encode_fuses_full_batches_and_gives_the_plain_codes():
     images = np.random.default_rng(0).random((2 * 64 + 5, 28, 28, 1), "float32")
     plain, tuned = (SparseCaps(conv_channels=4, implementation=form) for form in ("plain", "auto"))
@@ -198,7 +294,7 @@ def test_the_paper_size_step_holds_no_votes_and_convolves_by_frequency():
     assert largest_tensor("plain", 128) == (votes, 2)
     largest, convolutions = largest_tensor("auto", 128)
     assert largest < votes / 4
-    assert convolutions == 1
+    assert convolutions == 0
 
 
 def test_small_batches_and_huge_kernels_go_the_direct_way():
