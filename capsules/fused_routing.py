@@ -148,14 +148,9 @@ def _route(
     return (squash(s, axis=1), join(c)), gradient
 
 
-@tf.function(autograph=False)
-def route_fused(
+def _route_padded(
     inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, iterations: int, leaky: bool
 ) -> _Pair:
-    """Routes u [B, I, A] through W [I, A, L, D] and returns v [B, L, D] and c [B, I, L].
-
-    B must be known, and there must be at least two iterations.
-    """
     batch, count, _ = inputs.shape
     votes_each = batch * kernel.shape[2] * kernel.shape[3]
     size = max(size for size in _SLICES if size == 1 or size * votes_each <= _SLICE_VOTES)
@@ -165,3 +160,18 @@ def route_fused(
     route = tf.custom_gradient(lambda u, w, b: _route(u, w, b, iterations, leaky, size))
     v, c = route(tf.reshape(inputs, [batch, -1]), kernel, bias)
     return tf.transpose(v, [2, 0, 1]), tf.transpose(c[:count], [2, 0, 1])
+
+
+# One trace for graphs and one for eager calls. A graph's gradient adds the intermediate values
+# to a trace's outputs, and an eager tape would then try to differentiate the sweeps.
+_traces = {is_eager: tf.function(_route_padded, autograph=False) for is_eager in (False, True)}
+
+
+def route_fused(
+    inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, iterations: int, leaky: bool
+) -> _Pair:
+    """Routes u [B, I, A] through W [I, A, L, D] and returns v [B, L, D] and c [B, I, L].
+
+    B must be known, and there must be at least two iterations.
+    """
+    return _traces[tf.executing_eagerly()](inputs, kernel, bias, iterations, leaky)

@@ -161,7 +161,7 @@ def test_vote_free_routing(slice_values, **case):
 )  # fmt: skip
 def test_fused_routing(slice_votes, **case):
     with mock.patch.object(fused_routing, "_SLICE_VOTES", slice_votes):
-        traced_anew = tf.function(fused_routing.route_fused.python_function, autograph=False)
+        traced_anew = tf.function(fused_routing._route_padded, autograph=False)
         assert_routes_alike(traced_anew, **case)
 
 
@@ -212,6 +212,15 @@ def test_the_training_step_fuses_and_a_users_own_graph_does_not():
     model.compile()
     assert needs_xla(model.learn, shape)
     assert not needs_xla(model, shape)
+
+
+def test_an_eager_step_can_follow_a_compiled_one():
+    images = tf.constant(np.random.default_rng(0).random((64, 28, 28, 1), "float32"))
+    model = SparseCaps(conv_channels=4, decoder_units=(4,))
+    model.build(images.shape)
+    model.compile(keras.optimizers.SGD(0.0))
+    in_graph, eager = tf.function(model.learn)(images), model.learn(images)
+    np.testing.assert_allclose(eager[0]["loss"], in_graph[0]["loss"], rtol=1e-5)
 
 
 def test_nothing_fuses_while_functions_run_eagerly():
