@@ -29,6 +29,7 @@ _MAX_KERNEL_BYTES = 2**30
 _TRANSFORM_PENALTY = 3
 # What it costs to launch the extra operations, in multiplications.
 _LAUNCH_COST = 5e7
+# The multiplications of a batch from which XLA is worth compiling for.
 _LEAST_FUSED_CORE = 2**31
 
 
