@@ -116,11 +116,16 @@ def product_count(rows: Axis, columns: Axis) -> int:
     return real + 3 * (rows.grid * columns.grid - real) // 2
 
 
+def _core_size(rows: Axis, columns: Axis, channels: int, filters: int) -> int:
+    """The values in the transformed kernel, and so the core's multiplications for one image."""
+    return product_count(rows, columns) * rows.stride * columns.stride * channels * filters
+
+
 def break_even_batch(rows: Axis, columns: Axis, channels: int, filters: int) -> float:
     """The batch size from which this form beats the direct one on a CPU, or infinity."""
     points = rows.grid * columns.grid
     phased_channels = rows.stride * columns.stride * channels
-    core = product_count(rows, columns) * phased_channels * filters
+    core = _core_size(rows, columns, channels, filters)
     if 4 * core > _MAX_KERNEL_BYTES:
         return math.inf
     transforms = points * (rows.grid + 3 * columns.grid) * (phased_channels + filters)
@@ -134,7 +139,7 @@ def is_worth_fusing(
     batch: int | None, rows: Axis, columns: Axis, channels: int, filters: int, dtype: str
 ) -> bool:
     """Whether XLA's products repay their compilation."""
-    core = product_count(rows, columns) * rows.stride * columns.stride * channels * filters
+    core = _core_size(rows, columns, channels, filters)
     return may_fuse(batch, dtype) and (batch or 0) * core >= _LEAST_FUSED_CORE
 
 

@@ -60,7 +60,7 @@ def _over_outputs(combine: Callable, x: tf.Tensor) -> tf.Tensor:
 
 
 def _couple(logits: tf.Tensor, leaky: bool) -> tf.Tensor:
-    """`capsules.routing.couple`, term by term."""
+    """`capsules.routing.couple`, term by term: on a small slice, its reductions are slower."""
     peak = _over_outputs(tf.maximum, logits)
     if leaky:
         peak = tf.maximum(peak, 0)

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-# Fixed, so that sums are rounded alike on any number of cores.
+# Fixed, so that the order of a sweep's sum does not depend on the number of cores.
 SHARDS = 8
 
 Shards = list[tf.Tensor]

@@ -34,6 +34,7 @@ def assert_same(tuned, plain, shapes):
         np.testing.assert_allclose(ours, reference, rtol=1e-8, atol=1e-9)
 
 
+@pytest.mark.parametrize("fused", [False, True])
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     batch=sizes(1, 3),
@@ -42,12 +43,8 @@ def assert_same(tuned, plain, shapes):
     strides=st.tuples(sizes(1, 4), sizes(1, 4)),
     channels=st.sampled_from([1, 3, 32]),
     filters=sizes(1, 4),
-    fused=st.booleans(),
 )
-@example(
-    batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3, fused=False
-)
-@example(batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3, fused=True)
+@example(batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3)
 def test_frequency_convolution(batch, kernel, extra, strides, channels, filters, fused):
     assert_same(
         lambda x, k: frequency.frequency_conv2d(x, k, strides, fused),
