@@ -226,9 +226,11 @@ def test_nothing_fuses_while_functions_run_eagerly():
     expected = model.encode(images, batch_size=64)
     tf.config.run_functions_eagerly(True)
     try:
-        np.testing.assert_allclose(model.encode(images, batch_size=64), expected, atol=1e-6)
+        with mock.patch("capsules.latent.route_fused", wraps=fused_routing.route_fused) as spy:
+            np.testing.assert_allclose(model.encode(images, batch_size=64), expected, atol=1e-6)
     finally:
         tf.config.run_functions_eagerly(False)
+    spy.assert_not_called()
 
 
 def test_the_paper_size_model_learns_and_encodes_alike_in_every_fused_form():
