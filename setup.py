@@ -13,7 +13,7 @@ REQUIREMENTS = [
 
 setup(
     name="sparsecaps",
-    version="0.1.0",
+    version="0.2.0",
     description="Sparse unsupervised capsule networks for TensorFlow 2 and Keras 3",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -21,6 +21,8 @@ setup(
     packages=find_packages(include=["capsules*", "data*", "experiments*"]),
     package_data={"capsules": ["py.typed", "assets/*"], "data": ["assets/*"]},
     install_requires=REQUIREMENTS,
-    extras_require={"dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"]},
+    extras_require={
+        "dev": ["build", "hypothesis", "mypy", "pandas", "pytest", "pytest-xdist", "ruff"]
+    },
     entry_points={"console_scripts": ["sparsecaps = experiments.__main__:main"]},
 )

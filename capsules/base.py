@@ -2,20 +2,24 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common.global_state import get_global_attribute
 
 from capsules import batches, checks
 from capsules.batches import Tensors
 from capsules.fusing import fusing_allowed
 from capsules.hparams import HParams
+from capsules.intake import Intake
 from capsules.optimizer import upstream_adam
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
+_NO_HDF5 = "Keras could not load this model from an HDF5 file. Give a name that ends in .keras."
 
 
 class ImageModel(keras.Model):
@@ -23,6 +27,9 @@ class ImageModel(keras.Model):
 
     A subclass names its `hparams_class`, and writes the methods that are missing here.
     Training, saving and inference then work for it.
+
+    Attributes:
+        intake: What brings any image to the model's input. A run's saved model has its run's.
     """
 
     hparams_class: ClassVar[type[HParams]]
@@ -30,9 +37,11 @@ class ImageModel(keras.Model):
 
     def __init__(self, **settings: Any) -> None:
         given = {key: settings.pop(key) for key in _KERAS_ARGUMENTS if key in settings}
+        intake = settings.pop("intake", None)
         # The loss compares with the pixels at full precision, so they are not cast on entry.
         super().__init__(autocast=False, **given)
         self.hparams: Any = self.hparams_class(**settings)
+        self.intake = intake and Intake(**intake)
         self._inference_function = functools.cache(self._trace_inference)
 
     # What a subclass writes.
@@ -77,9 +86,16 @@ class ImageModel(keras.Model):
         """The callbacks that are a part of the method, and that any training loop must drive."""
         return []
 
+    def before_training(self, sample: Callable[[], np.ndarray]) -> None:
+        """Sets the weights that start from the data. `sample()` gives some training images."""
+
     def _gains_from_known_batch(self, batch_size: int) -> bool:
         """Whether inference is faster in a graph of its own for this batch size."""
         return False
+
+    def _largest_batch(self, image_shape: tuple[int, ...]) -> float:
+        """How many such images inference may hold at once."""
+        return math.inf
 
     # Keras's side.
 
@@ -92,38 +108,50 @@ class ImageModel(keras.Model):
         self.build_layers(self.image_shape)
 
     def call(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self,
+        images: tf.Tensor,
+        labels: tf.Tensor | None = None,
+        training: bool = False,
+        is_prepared: bool = False,
     ) -> Tensors:
-        outputs = self.forward(self._pixels(images), labels, training)
+        outputs = self.forward(images if is_prepared else self._prepared(images), labels, training)
         # `predict` would gather 300 kB of couplings an image. `activations` gives them.
         return {name: value for name, value in outputs.items() if not name.startswith("coupling")}
 
-    def _pixels(self, images: tf.Tensor) -> tf.Tensor:
+    def _prepared(self, images: tf.Tensor, check: Callable = lambda _: None) -> tf.Tensor:
+        """Images as a user gives them → the floats [B, H, W, C] that `forward` takes."""
         scale = 255 if images.dtype.is_integer else 1
         images = tf.cast(images, self.variable_dtype) / scale
         images = images[..., None] if images.shape.rank == 3 else images
-        self._check_shape(images.shape[1:])
+        check(images)
+        if self.intake:
+            return self.intake(images)
+        if self.takes_any_size:
+            size = self.image_shape[:2]
+            return Intake(size, self.image_shape[2], source_size=size, any_size=True)(images)
+        if not images.shape[1:].is_compatible_with(self.image_shape):
+            raise ValueError(
+                f"This model takes images of shape {self.image_shape}; got "
+                f"{tuple(images.shape[1:])}. Pad or resize them to that."
+            )
         return images
 
-    def _check_shape(self, shape: Sequence[int]) -> None:
-        if self.takes_any_size:
-            if shape[2] != self.image_shape[2]:
-                raise ValueError(
-                    f"This model takes images of {self.image_shape[2]} channel(s); got {shape[2]}."
-                )
-        elif not tf.TensorShape(shape).is_compatible_with(self.image_shape):
-            raise ValueError(
-                f"This model takes images of shape {self.image_shape}; got {tuple(shape)}. "
-                "Pad or resize them to that."
-            )
-
     def get_config(self) -> dict[str, Any]:
+        if get_global_attribute("use_legacy_config"):  # `save_model` writes HDF5 without `save`.
+            raise ValueError(_NO_HDF5)
         return {
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
+            "intake": self.intake and dataclasses.asdict(self.intake),
             **dataclasses.asdict(self.hparams),
         }
+
+    def save(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, but only in the .keras format."""
+        if str(filepath).endswith((".h5", ".hdf5")):
+            raise ValueError(_NO_HDF5)
+        return super().save(filepath, *args, **kwargs)
 
     # Training.
 
@@ -163,10 +191,18 @@ class ImageModel(keras.Model):
         if not self.compiled:
             with self.distribute_strategy.scope():
                 self.compile()
+        self.before_training(lambda: batches.sample_of(x))
         options = dict(zip(("batch_size", "epochs", "verbose", "callbacks"), args, strict=False))
         if len(args) > len(options):
             raise TypeError("Pass the arguments of fit that follow `callbacks` by name.")
         options |= kwargs
+        if y is None:
+            x = batches.with_weights(x, options.pop("sample_weight", None))
+            if options.get("class_weight") is not None:
+                raise ValueError("class_weight needs labels: fit(images, labels).")
+        match options.get("validation_data"):
+            case (images, None, weights):
+                options["validation_data"] = (batches.with_weights(images, weights),)
         given = list(options.get("callbacks") or [])
         own = [
             callback
@@ -174,6 +210,21 @@ class ImageModel(keras.Model):
             if not any(isinstance(other, type(callback)) for other in given)
         ]
         return super().fit(x, y, **options | {"callbacks": own + given})
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """As in Keras."""
+        if y is None:
+            x, sample_weight = batches.with_weights(x, sample_weight), None
+        return super().evaluate(x, y, batch_size, verbose, sample_weight, *args, **kwargs)
 
     def _check_labels(self, labels: Any) -> None:
         if self.num_classes is None or not isinstance(labels, np.ndarray):
@@ -193,8 +244,7 @@ class ImageModel(keras.Model):
             batch["labels"] = batches.class_indices(batch, self.num_classes)
         if not self.built:
             self.build(batch["images"].shape)
-        batch["images"] = self._pixels(batch["images"])
-        batches.check_pixels(batch["images"])
+        batch["images"] = self._prepared(batch["images"], batches.check_pixels)
         return batch
 
     def learn(self, data: Any) -> tuple[Tensors, Tensors]:
@@ -202,31 +252,35 @@ class ImageModel(keras.Model):
 
         Args:
             data: Images, (images, labels), or a dictionary of `images`, `labels` and, for
-                overlapping objects, `parts` [B, objects, H, W, C].
+                overlapping objects, `parts` [B, objects, H, W, C]. A third item, or the key
+                `sample_weight`, multiplies each image's loss.
 
         Returns:
             The losses [B] and the outputs, both from before the update.
         """
         batch = self._as_batch(data)
         with tf.GradientTape() as tape, fusing_allowed():
-            outputs = self(batch["images"], labels=batch.get("labels"), training=True)
-            losses = self.losses_of(batch, outputs)
+            losses, outputs = self._measure(batch, training=True)
             # The optimizer sums gradients over replicas, so this divides by the global batch.
             loss = self.optimizer.scale_loss(tf.nn.compute_average_loss(losses["loss"]))
         weights = self.trainable_weights
         self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
         return losses, outputs
 
+    def _measure(self, batch: Tensors, training: bool) -> tuple[Tensors, Tensors]:
+        labels = batch.get("labels")
+        outputs = self(batch["images"], labels=labels, training=training, is_prepared=True)
+        return batches.weighted(self.losses_of(batch, outputs), batch), outputs
+
     def train_step(self, data: Any) -> Tensors:
         return self._track(self.learn(data)[0])
 
     def test_step(self, data: Any) -> Tensors:
-        batch = self._as_batch(data)
-        outputs = self(batch["images"], labels=batch.get("labels"), training=False)
-        return self._track(self.losses_of(batch, outputs))
+        return self._track(self._measure(self._as_batch(data), training=False)[0])
 
     def predict_step(self, data: Any) -> Tensors:
-        return self(self._as_batch(data, needs_labels=False)["images"], training=False)
+        images = self._as_batch(data, needs_labels=False)["images"]
+        return self(images, training=False, is_prepared=True)
 
     def _track(self, losses: Tensors) -> Tensors:
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
@@ -247,32 +301,33 @@ class ImageModel(keras.Model):
 
         Args:
             images: [N, H, W, C] or [N, H, W], as floats from 0 to 1 or whole numbers from 0
-                to 255. A memory-mapped array is read piece by piece. Or a finite, batched data set.
+                to 255. A memory-mapped array is read piece by piece. Or a finite `tf.data.Dataset`
+                or `keras.utils.PyDataset` of batches.
             names: Which outputs to compute.
             batch_size: How many images to hold at once. It does not change the result.
         """
         names = [checks.one_of("names", name, self.activation_names) for name in names]
         batch_size = checks.count("batch_size", batch_size)
-        if isinstance(images, tf.data.Dataset):
-            if images.cardinality() == tf.data.INFINITE_CARDINALITY:
-                raise ValueError("The data set repeats for ever. Encode a finite one.")
+        if (stream := batches.in_one_pass(images)) is not None:
             pieces = [
-                self.activations(batches.unpack(b)["images"], names, batch_size) for b in images
+                self.activations(batches.unpack(b)["images"], names, batch_size) for b in stream
             ]
             return {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
-        images = checks.not_binary(np.asarray(images))
+        images = checks.not_binary(np.asarray(checks.not_a_stream(images)))
         if len(images) == 0:  # oneDNN gives an empty batch the wrong shape on some CPUs.
             blank = self.activations(np.zeros((1, *images.shape[1:]), images.dtype), names)
             return {name: value[:0] for name, value in blank.items()}
+        batch_size = int(min(batch_size, self._largest_batch(images.shape[1:])))
         results: dict[str, np.ndarray] = {}
         for start in range(0, len(images), batch_size):
             batch = checks.as_images(images[start : start + batch_size])
             if not self.built:
                 self.build(batch.shape)
-            self._check_shape(batch.shape[1:])
+            batch = self._prepared(tf.constant(batch))
             # Only full batches, or every length of input would be compiled anew.
             is_known = len(batch) == batch_size and self._gains_from_known_batch(batch_size)
-            batch_shape = (batch_size if is_known else None, *batch.shape[1:])
+            sides = (None, None) if self.takes_any_size and not is_known else batch.shape[1:3]
+            batch_shape = (batch_size if is_known else None, *sides, batch.shape[3])
             infer = self._inference_function(tuple(names), batch_shape)
             for name, value in infer(batch).items():
                 if name not in results:
@@ -283,10 +338,12 @@ class ImageModel(keras.Model):
 
     def _trace_inference(
         self, names: tuple[str, ...], batch_shape: tuple[int | None, ...]
-    ) -> Callable[[np.ndarray], Tensors]:
-        @tf.function(input_signature=[tf.TensorSpec(batch_shape)], autograph=False)
+    ) -> Callable[[tf.Tensor], Tensors]:
+        signature = [tf.TensorSpec(batch_shape, self.variable_dtype)]
+
+        @tf.function(input_signature=signature, autograph=False)
         def infer(images: tf.Tensor) -> Tensors:
-            outputs = self.forward(tf.cast(images, self.variable_dtype))
+            outputs = self.forward(images)
             return {name: outputs[name] for name in names}
 
         return infer

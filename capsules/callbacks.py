@@ -25,8 +25,8 @@ def _unmet_band(layer: SparseMask) -> str | None:
     least, most = band_for(count)
     return (
         f"{count} capsules win {1 / count:.3g} of the images on average, so they cannot all keep "
-        f"to the band {low:g}–{high:g} (target_min_freq to target_max_freq). Set auto_band=true "
-        f"in their place, or set them to capsules.band_for({count}): {least:.3g}–{most:.3g}."
+        f"to the band {low:g}–{high:g} (target_min_freq to target_max_freq). Leave those and "
+        f"auto_band unset, for capsules.band_for({count}): {least:.3g}–{most:.3g}."
     )
 
 

@@ -2,16 +2,19 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 PADDINGS = ("valid", "same")
 IMPLEMENTATIONS = ("auto", "plain", "tuned")
-# Resampling and added noise overshoot a little. Another scale overshoots a lot.
-PIXEL_RANGE = (-1, 2)
-PIXEL_RULE = "Give floats from 0 to 1 (divide by 255), or whole numbers from 0 to 255."
+# Resampling overshoots a little. Anything more is another scale, which no decoder can draw.
+PIXEL_RANGE = (-0.25, 1.25)
+PIXEL_RULE = (
+    "Give floats from 0 to 1, or whole numbers from 0 to 255: divide by 255, do not standardize, "
+    "and clip any added noise."
+)
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
@@ -48,6 +51,15 @@ def band(low: Any, high: Any) -> tuple[float, float]:
     if low > high:
         raise ValueError(f"target_min_freq ({low:g}) must not exceed target_max_freq ({high:g}).")
     return low, high
+
+
+def not_a_stream(images: Any) -> Any:
+    """NumPy would read an endless iterator for ever."""
+    if isinstance(images, Iterator):
+        raise ValueError(
+            f"A {type(images).__name__} may never end. Give an array of the images instead."
+        )
+    return images
 
 
 def not_binary(images: np.ndarray) -> np.ndarray:

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from capsules import checks, initializers
 from capsules.ops import widen
+
+_FAINTEST = 0.01  # Keeps a pixel off the flat ends of the sigmoid.
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -50,6 +53,19 @@ class Decoder(keras.layers.Layer):
         for layer in self.dense_layers:
             layer.build((None, width))
             width = layer.units
+
+    @property
+    def is_grey(self) -> bool:
+        """Whether its last bias is still the one value that it was built with."""
+        return bool(np.ptp(self.dense_layers[-1].bias.numpy()) == 0)
+
+    def start_at_mean(self, images: np.ndarray) -> None:
+        """Makes a built decoder begin by drawing the mean of [N, H, W, C].
+
+        Upstream's begins at grey. While that darkens, a small model's codes collapse to a constant.
+        """
+        mean = np.clip(np.mean(images, axis=0), _FAINTEST, 1 - _FAINTEST).ravel()
+        self.dense_layers[-1].bias.assign(np.log(mean / (1 - mean)))
 
     def call(self, capsules: tf.Tensor) -> tf.Tensor:
         x = tf.reshape(capsules, [-1, math.prod(capsules.shape[1:])])

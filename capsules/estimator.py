@@ -20,10 +20,15 @@ from capsules import checks
 from capsules.model import SparseCaps
 
 _SUPPORT_SAMPLE = 4096
+_DIMMEST_WHITE = 64  # Fractions that stay below this are on neither scale.
 _MODEL_SETTINGS = (
     *("conv_channels", "num_prime_capsules", "num_latent_capsules", "num_latent_atoms"),
     *("mask_type", "learning_rate"),
 )
+
+
+def _range_message(X: np.ndarray) -> str:
+    return f"The pixels run from {X.min():g} to {X.max():g}. {checks.PIXEL_RULE}"
 
 
 def _support_clues(capsules: np.ndarray) -> np.ndarray:
@@ -100,10 +105,13 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     def fit(self, X: Any, y: Any = None) -> "CapsuleTransformer":
         """Trains a new model on X. The labels y are ignored."""
+        checks.not_a_stream(X)
         X = validate_data(self, X, allow_nd=True, dtype=np.float32, ensure_min_samples=2)
         self.sample_shape_ = X.shape[1:]
         self.image_shape_ = self._find_image_shape(X)
         self.scale_ = 255.0 if X.max() > 2 else 1.0
+        if self.scale_ == 255 and X.max() < _DIMMEST_WHITE and (X % 1).any():
+            raise ValueError(_range_message(X))
         images = self._as_images(X)
         epochs = checks.count("epochs", self.epochs)
         batch_size = checks.count("batch_size", self.batch_size)
@@ -111,6 +119,7 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         rng = check_random_state(self.random_state)
         with _seeded_initializers(rng.randint(2**31 - 1)):
             settings = {name: getattr(self, name) for name in _MODEL_SETTINGS}
+            settings["start_at_mean"] = True
             model = SparseCaps(**settings | (self.hparams or {}))
             model.build(images.shape)
         if model.num_classes is not None or not model.hparams.remake:
@@ -132,6 +141,8 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     def transform(self, X: Any) -> np.ndarray:
         """Returns the flattened codes [N, L·D]."""
         check_is_fitted(self, "model_")
+        if hasattr(checks.not_a_stream(X), "columns"):  # They must be fit's, in fit's order.
+            validate_data(self, X, reset=False, skip_check_array=True)
         images = self._as_images(check_array(X, allow_nd=True, dtype=np.float32))
         outputs = self.model_.activations(images, ["latent", "mask"])
         codes = outputs["latent"] * outputs["mask"][..., None] if self.masked else outputs["latent"]
@@ -165,6 +176,9 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         shape = self.image_shape_
         if X.shape[1:] != (math.prod(shape),) and (*X.shape[1:], 1)[:3] != (*shape, 1)[:3]:
             raise ValueError(f"Expected images of shape {shape}, or flat rows; got {X.shape[1:]}.")
+        # Before the division, which would bring standardized values within the range.
+        if X.min() < checks.PIXEL_RANGE[0]:
+            raise ValueError(_range_message(X))
         if self.scale_ == 255 and 0 < X.max() <= 1:
             raise ValueError("These pixels are out of 1, and fit's were out of 255. Scale alike.")
         return checks.as_images(X.reshape(-1, *self.image_shape_) / self.scale_)

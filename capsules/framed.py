@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -46,6 +45,7 @@ class FramedHParams(CapsuleHParams):
         checks.number("search_degrees", self.search_degrees, 0, 180)
         if not self.unsupervised or self.mask_type == "label":
             raise ValueError("A framed model learns without labels; these settings need them.")
+        self._keep_defaults("a framed model", "start_at_mean")
         least = self.conv_kernel_size + self.prime_kernel_size - 1
         if self.padding == "valid" and self.frame_size < least:
             raise ValueError(f"frame_size must be at least {least}, for the kernels to fit.")
@@ -160,7 +160,7 @@ class FramedCaps(SparseCaps):
         else:
             outputs, seen = self._search(images)
         drawn = self._draw(seen["masked"])
-        in_place = frames.put_back(drawn, seen["pose"], images.shape[1:3])
+        in_place = frames.put_back(drawn, seen["pose"], keras.ops.shape(images)[1:3])
         return outputs | {
             "reconstruction": frames.from_ink(in_place, frames.ground_of(images)),
             "edge_error": seen["edge_error"],
@@ -171,13 +171,8 @@ class FramedCaps(SparseCaps):
         losses = {"edges": outputs["edge_error"], "reconstruction": outputs["pixel_error"]}
         return losses | {"loss": losses["edges"] + _PIXEL_WEIGHT * losses["reconstruction"]}
 
-    def activations(
-        self, images: Any, names: Sequence[str], batch_size: int = 256
-    ) -> dict[str, np.ndarray]:
-        if not isinstance(images, tf.data.Dataset):  # Whose batches come back here as arrays.
-            samples = self.hparams.search_views * math.prod(np.shape(images)[1:])
-            batch_size = min(checks.count("batch_size", batch_size), _MOST_SAMPLES // samples + 1)
-        return super().activations(images, names, batch_size)
+    def _largest_batch(self, image_shape: tuple[int, ...]) -> float:
+        return _MOST_SAMPLES // (self.hparams.search_views * math.prod(image_shape)) + 1
 
     def encode(self, images: Any, batch_size: int = 256, return_pose: bool = False) -> Any:
         """Returns the code [N, L, D] of each image, or (codes, poses [N, 6])."""

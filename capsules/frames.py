@@ -5,7 +5,8 @@ around 0 to the image, in (row, column) order:
 
     p = (row, column) + R(degrees) · [[height, 0], [slant·height, width]] · q
 
-Axes: B batch, V views, S the side of a view.
+Axes: B batch, V views, S the side of a view. An image's sides may be unknown until it arrives.
+Coordinates pass through no matrix product, which a GPU would round to 11 bits.
 """
 
 import math
@@ -13,7 +14,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from capsules import checks
@@ -35,14 +35,15 @@ def _border(images: tf.Tensor) -> tf.Tensor:
     return tf.transpose(tf.concat(sides, axis=1), [0, 2, 1])
 
 
-def _quantile(values: tf.Tensor, share: float) -> tf.Tensor:
+def _quartile(values: tf.Tensor, quarters: int) -> tf.Tensor:
     """Along the last axis of [B, C, n], as [B, 1, 1, C]."""
-    return tf.sort(values)[:, None, None, :, int(share * (values.shape[2] - 1))]
+    last = keras.ops.shape(values)[2] - 1
+    return tf.sort(values)[:, None, None, :, last * quarters // 4]
 
 
 def ground_of(images: tf.Tensor) -> tf.Tensor:
     """The colour [B, 1, 1, C] of the plain ground: the median of the border."""
-    return _quantile(_border(images), 0.5)
+    return _quartile(_border(images), 2)
 
 
 def _ink_direction(ground: tf.Tensor) -> tf.Tensor:
@@ -62,17 +63,33 @@ def from_ink(ink: tf.Tensor, ground: tf.Tensor) -> tf.Tensor:
 def moments(ink: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The centre μ [B, 2] and the covariance Σ [B, 2, 2] of the ink above the ground's noise."""
     amount = tf.reduce_sum(tf.abs(ink), axis=3, keepdims=True)
-    mass = tf.nn.relu(amount - _NOISE_FACTOR * _quantile(_border(amount), 0.75))[..., 0]
+    mass = tf.nn.relu(amount - _NOISE_FACTOR * _quartile(_border(amount), 3))[..., 0]
     mass = tf.math.divide_no_nan(mass, tf.reduce_sum(mass, axis=[1, 2], keepdims=True))
     # Measured from the middle, which is therefore the centre of a blank image.
-    middle = (np.array(mass.shape[1:]) - 1) / 2
-    points = np.indices(mass.shape[1:]).reshape(2, -1).T - middle  # [H·W, 2]
-    products = (points[:, :, None] * points[:, None, :]).reshape(-1, 4)
-    mass = tf.reshape(mass, [-1, len(points)])
-    mean = mass @ tf.constant(points, mass.dtype)
-    squares = tf.reshape(mass @ tf.constant(products, mass.dtype), [-1, 2, 2])
-    covariance = squares - mean[:, :, None] * mean[:, None, :]
+    sides = keras.ops.shape(mass)[1:]
+    middle = (tf.cast(sides, mass.dtype) - 1) / 2
+    down, across = (tf.cast(tf.range(sides[i]), mass.dtype) - middle[i] for i in (0, 1))
+
+    def mean_of(values: tf.Tensor) -> tf.Tensor:  # → [B]
+        return tf.reduce_sum(mass * values, axis=[1, 2])
+
+    mean = tf.stack([mean_of(down[:, None]), mean_of(across)], axis=1)
+    # Centred first: E[x²] − μ² would lose the size of an object that lies far from the middle.
+    down, across = (down - mean[:, :1])[:, :, None], (across - mean[:, 1:])[:, None]
+    tall, mixed, wide = mean_of(down * down), mean_of(down * across), mean_of(across * across)
+    covariance = tf.reshape(tf.stack([tall, mixed, mixed, wide], axis=1), [-1, 2, 2])
     return mean + middle, covariance + _PIXEL_VARIANCE * tf.eye(2, dtype=mass.dtype)
+
+
+def _product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """[..., 2, 2] times [..., 2, n]."""
+    return left[..., :1] * right[..., :1, :] + left[..., 1:] * right[..., 1:, :]
+
+
+def _indices(height: Any, width: Any, dtype: tf.DType) -> tf.Tensor:
+    """The row and the column of each pixel: [2, height·width]."""
+    pixels = tf.range(height * width)
+    return tf.cast(tf.stack([pixels // width, pixels % width]), dtype)
 
 
 def _rotation(degrees: tf.Tensor) -> tf.Tensor:
@@ -87,7 +104,7 @@ def fit_poses(centre: tf.Tensor, covariance: tf.Tensor, degrees: tf.Tensor) -> t
     Height, slant and width are the Cholesky factor of RᵀΣR.
     """
     rotation = _rotation(degrees)
-    turned = tf.einsum("bvji,bjk,bvkl->bvil", rotation, covariance, rotation)
+    turned = _product(tf.linalg.matrix_transpose(rotation), _product(covariance[:, None], rotation))
     tall, mixed, wide = turned[..., 0, 0], turned[..., 1, 0], turned[..., 1, 1]
     slant = mixed / tall
     height = _HEIGHT * tf.sqrt(tall)
@@ -100,16 +117,16 @@ def pose_matrices(poses: tf.Tensor) -> tf.Tensor:
     """The linear part of each pose: [..., 6] → [..., 2, 2]."""
     _, _, degrees, height, width, slant = tf.unstack(poses, axis=-1)
     shape = [tf.stack([height, 0 * width], -1), tf.stack([slant * height, width], -1)]
-    return _rotation(degrees) @ tf.stack(shape, -2)
+    return _product(_rotation(degrees), tf.stack(shape, -2))
 
 
 def _sample(images: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
     """Reads [B, H, W, C] bilinearly at the points [B, n], with 0 outside: [B, n, C]."""
-    _, height, width, channels = images.shape
+    _, height, width, channels = keras.ops.shape(images)
     # One pixel of 0 all round, and one more for the far neighbour of the last.
     pixels = tf.reshape(tf.pad(images, [[0, 0], [1, 2], [1, 2], [0, 0]]), [-1, channels])
-    rows = tf.clip_by_value(rows + 1, 0, height + 1)
-    columns = tf.clip_by_value(columns + 1, 0, width + 1)
+    rows = tf.clip_by_value(rows + 1, 0, tf.cast(height + 1, rows.dtype))
+    columns = tf.clip_by_value(columns + 1, 0, tf.cast(width + 1, rows.dtype))
     top, left = tf.floor(rows), tf.floor(columns)
     down, across = (rows - top)[..., None], (columns - left)[..., None]
     first_row = tf.range(tf.shape(images)[0])[:, None] * (height + 3)
@@ -124,25 +141,22 @@ def _sample(images: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor
 def views_of(ink: tf.Tensor, poses: tf.Tensor, size: int) -> tf.Tensor:
     """Looks at [B, H, W, C] through the poses [B, V, 6]: [B, V, S, S, C]."""
     # A large image is sampled about once a pixel and then averaged, or thin lines would be missed.
-    shrink = max(ink.shape[1:3]) / size
-    fineness = math.ceil(shrink) if shrink > 2 else 1
-    side, count, channels = size * fineness, poses.shape[1], ink.shape[3]
-    grid = (np.indices((side, side)).reshape(2, -1) + 0.5) / side - 0.5  # q [2, side²]
-    points = tf.einsum("bvij,jn->bvin", pose_matrices(poses), tf.constant(grid, ink.dtype))
-    points += poses[..., :2, None]
+    _, height, width, channels = keras.ops.shape(ink)
+    longer = tf.maximum(height, width)
+    fineness = tf.where(longer > 2 * size, (longer + size - 1) // size, 1)
+    side, count = size * fineness, poses.shape[1]
+    grid = (_indices(side, side, ink.dtype) + 0.5) / tf.cast(side, ink.dtype) - 0.5  # q [2, side²]
+    points = _product(pose_matrices(poses), grid) + poses[..., :2, None]
     rows, columns = (tf.reshape(points[:, :, axis], [-1, count * side**2]) for axis in (0, 1))
-    views = _sample(ink, rows, columns)
-    if fineness > 1:
-        views = tf.reshape(views, [-1, fineness, size, fineness, channels])
-        views = tf.reduce_mean(views, axis=[1, 3])
-    return tf.reshape(views, [-1, count, size, size, channels])
+    views = tf.reshape(_sample(ink, rows, columns), [-1, fineness, size, fineness, channels])
+    return tf.reshape(tf.reduce_mean(views, axis=[1, 3]), [-1, count, size, size, channels])
 
 
 def put_back(views: tf.Tensor, poses: tf.Tensor, image_size: Sequence[int]) -> tf.Tensor:
     """Draws the views [B, S, S, C] where their poses [B, 6] say: [B, H, W, C]."""
     size = views.shape[1]
     a, b, c, d = tf.split(tf.reshape(pose_matrices(poses), [-1, 4]), 4, axis=1)  # Each [B, 1]
-    pixels = tf.constant(np.indices(image_size).reshape(2, -1), views.dtype)
+    pixels = _indices(image_size[0], image_size[1], views.dtype)
     down, across = pixels[0] - poses[:, 0, None], pixels[1] - poses[:, 1, None]
     scale, middle = size / (a * d - b * c), (size - 1) / 2
     rows, columns = scale * (d * down - b * across), scale * (a * across - c * down)
@@ -178,8 +192,8 @@ class Frame(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=4)
 
     def call(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if None in images.shape[1:]:
-            raise ValueError(f"Frame needs a known height, width and channels; got {images.shape}.")
+        if images.shape[3] is None:
+            raise ValueError(f"Frame needs a known number of channels; got {images.shape}.")
         images = widen(images)
         ink = to_ink(images, ground_of(images))
         centre, covariance = moments(ink)

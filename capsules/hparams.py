@@ -1,11 +1,13 @@
 """The settings of each model. Names and defaults are upstream's wherever it has them."""
 
 import dataclasses
+import math
+import types
 from typing import Any
 
 from capsules import checks, masks
 from capsules.losses import CLASS_LOSSES
-from capsules.sparsity import band_for
+from capsules.sparsity import UPSTREAM_BAND, band_for, filled_band
 
 _CHOICES = {
     "padding": checks.PADDINGS,
@@ -21,14 +23,17 @@ _FRACTIONS = ("decay_rate", "ema_decay", "target_min_freq", "target_max_freq")
 def _checked(field: dataclasses.Field, value: Any) -> Any:
     """A field's metadata may give its `choices`, or its `least` whole number."""
     name, kind = field.name, field.type
+    if isinstance(kind, types.UnionType):  # Its None leaves the choice to its class.
+        if value is None:
+            return None
+        kind = kind.__args__[0]
     if kind is str:
         return checks.one_of(name, value, field.metadata.get("choices") or _CHOICES[name])
     if kind is int:
         return checks.count(name, value, field.metadata.get("least", 1))
     if kind is float:
-        return (
-            checks.number(name, value, 0, 1) if name in _FRACTIONS else checks.number(name, value)
-        )
+        high = 1 if name in _FRACTIONS else math.inf
+        return checks.number(name, value, 0, high)
     if kind is bool:
         if value not in (True, False):
             raise ValueError(f"{name} must be true or false; got {value!r}.")
@@ -81,12 +86,13 @@ class CapsuleHParams(HParams):
     boost_step: int = 50
     boost_factor: float = 0.1
     ema_decay: float = 0.99
-    target_min_freq: float = 0.03
-    target_max_freq: float = 0.12
-    auto_band: bool = False
+    target_min_freq: float | None = None
+    target_max_freq: float | None = None
+    auto_band: bool | None = None
 
     remake: bool = True
     decoder_units: tuple[int, ...] = (512, 1024)
+    start_at_mean: bool = False
     unsupervised: bool = True
     loss_type: str = "margin"
     balance_factor: float = 0.005
@@ -95,14 +101,12 @@ class CapsuleHParams(HParams):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.band(self.target_min_freq, self.target_max_freq)
+        self._fill_in_band()
         if self.unsupervised and not self.remake:
             raise ValueError(
                 "remake=false drops the decoder, which leaves an unsupervised model no loss. "
                 "Keep it, or set unsupervised=false."
             )
-        if self.auto_band:
-            self._keep_defaults("auto_band=true", "target_min_freq", "target_max_freq")
         if self.routing_type == "em":
             self._keep_defaults("routing_type=em", "num_prime_atoms", "leaky", "support_grouping")
             if self.num_latent_atoms != 16:
@@ -115,12 +119,21 @@ class CapsuleHParams(HParams):
             if getattr(self, name) != getattr(type(self), name):
                 raise ValueError(f"{name} has no effect with {choice}. Leave one of them out.")
 
-    @property
-    def band(self) -> tuple[float, float]:
-        """The win frequencies between which boosting keeps a capsule."""
-        if self.auto_band:
-            return band_for(self.num_latent_capsules)
-        return self.target_min_freq, self.target_max_freq
+    def _fill_in_band(self) -> None:
+        """The band suits the number of capsules, unless it is given or auto_band is false."""
+        given = self.target_min_freq, self.target_max_freq
+        is_auto = given == (None, None) if self.auto_band is None else self.auto_band
+        suited = band_for(self.num_latent_capsules)
+        # Format 1 stores upstream's band beside auto_band=true.
+        if is_auto and given not in ((None, None), suited, UPSTREAM_BAND):
+            raise ValueError(
+                "target_max_freq or target_min_freq has no effect with auto_band=true. "
+                "Leave one of them out."
+            )
+        usual = UPSTREAM_BAND if self.auto_band is False else suited
+        low, high = suited if is_auto else filled_band(*given, usual)
+        object.__setattr__(self, "target_min_freq", low)
+        object.__setattr__(self, "target_max_freq", high)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from capsules import initializers, masks, stack
+from capsules import checks, initializers, masks, stack
 from capsules.base import ImageModel, Tensors
 from capsules.callbacks import Boosting
 from capsules.decoder import Decoder
@@ -151,6 +152,14 @@ class SparseCaps(ImageModel):
     def training_callbacks(self) -> list[keras.callbacks.Callback]:
         is_boosted = self.hparams.boosting and self.hparams.mask_type == "weighted-routing"
         return [Boosting(self.hparams.boost_step)] if is_boosted else []
+
+    def before_training(self, sample: Callable[[], np.ndarray]) -> None:
+        is_wanted = self.hparams.start_at_mean and self.hparams.remake
+        if is_wanted and (not self.built or self.decoder.is_grey):
+            images = checks.as_images(sample())
+            if not self.built:
+                self.build(images.shape)
+            self.decoder.start_at_mean(self._prepared(tf.constant(images)).numpy())
 
     def _gains_from_known_batch(self, batch_size: int) -> bool:
         layers = (layer for layer, _ in self.levels().values())

@@ -12,7 +12,7 @@ MODEL_FILE = Path(__file__).parent / "assets" / "digits.keras"
 def load_pretrained() -> FramedCaps:
     """Returns a `FramedCaps` that was trained on upright MNIST digits, without labels.
 
-    It encodes grey images of any size, each of one digit on a plain ground.
+    It encodes grey or colour images of any size, each of one digit on a plain ground.
 
     >>> import numpy as np
     >>> codes, poses = load_pretrained().encode(np.zeros((2, 28, 28)), return_pose=True)

@@ -10,6 +10,8 @@ import tensorflow as tf
 from capsules import checks, masks
 from capsules.ops import length, widen
 
+UPSTREAM_BAND = (0.03, 0.12)  # For 16 capsules.
+
 
 def band_for(num_capsules: int) -> tuple[float, float]:
     """The band of win frequencies that suits L capsules: 0.48 / L to 1.92 / L.
@@ -17,7 +19,14 @@ def band_for(num_capsules: int) -> tuple[float, float]:
     Frequencies sum to 1, so a band must include 1 / L. For 16 this is upstream's 0.03 to 0.12.
     """
     scale = 16 / checks.count("num_capsules", num_capsules)
-    return 0.03 * scale, min(1.0, 0.12 * scale)
+    return UPSTREAM_BAND[0] * scale, min(1.0, UPSTREAM_BAND[1] * scale)
+
+
+def filled_band(
+    low: float | None, high: float | None, usual: tuple[float, float]
+) -> tuple[float, float]:
+    """The band as given, with the usual edge for one that is not."""
+    return checks.band(usual[0] if low is None else low, usual[1] if high is None else high)
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -43,8 +52,9 @@ class SparseMask(keras.layers.Layer):
         gamma: γ, the steepness of the mask.
         ema_decay: The share of the old frequency that each step keeps.
         boost_factor: The size of one change to a boost.
-        target_min_freq: A capsule that wins less often is boosted.
-        target_max_freq: A capsule that wins more often loses boost, down to 1.
+        target_min_freq: A capsule that wins less often is boosted. By default 0.48 / L.
+        target_max_freq: A capsule that wins more often loses boost, down to 1. By default
+            1.92 / L.
         return_details: Also return the mask and the unboosted support.
 
     Input shape:
@@ -63,8 +73,8 @@ class SparseMask(keras.layers.Layer):
         gamma: float = 12.0,
         ema_decay: float = 0.99,
         boost_factor: float = 0.1,
-        target_min_freq: float = 0.03,
-        target_max_freq: float = 0.12,
+        target_min_freq: float | None = None,
+        target_max_freq: float | None = None,
         return_details: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -78,7 +88,9 @@ class SparseMask(keras.layers.Layer):
         self.gamma = checks.number("gamma", gamma)
         self.ema_decay = checks.number("ema_decay", ema_decay, 0, 1)
         self.boost_factor = checks.number("boost_factor", boost_factor)
-        self.target_min_freq, self.target_max_freq = checks.band(target_min_freq, target_max_freq)
+        filled_band(target_min_freq, target_max_freq, (0, 1))  # L is known only in `build`.
+        self.target_min_freq: Any = target_min_freq
+        self.target_max_freq: Any = target_max_freq
         self.return_details = bool(return_details)
 
     def build(self, input_shape: Sequence[tuple]) -> None:
@@ -90,6 +102,9 @@ class SparseMask(keras.layers.Layer):
         _, count, capsules = input_shape[1]
         if count % self.num_types:
             raise ValueError(f"num_types={self.num_types} does not divide {count} input capsules.")
+        self.target_min_freq, self.target_max_freq = filled_band(
+            self.target_min_freq, self.target_max_freq, band_for(capsules)
+        )
 
         def state(name: str, shape: tuple, value: str, dtype: str | None = None) -> keras.Variable:
             return self.add_weight(

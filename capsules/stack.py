@@ -55,7 +55,6 @@ def mask_layer(hparams: CapsuleHParams, number: int, **options: Any) -> SparseMa
     has_types = number == 1 and hparams.routing_type == "dynamic"
     # Only the top layer's capsules stand for classes.
     is_open = hparams.mask_type == "label" and number < hparams.num_latent_layers
-    low, high = hparams.band
     return SparseMask(
         hparams.num_prime_capsules if has_types else 1,
         mask_type="none" if is_open else hparams.mask_type,
@@ -63,8 +62,8 @@ def mask_layer(hparams: CapsuleHParams, number: int, **options: Any) -> SparseMa
         gamma=hparams.mask_gamma,
         ema_decay=hparams.ema_decay,
         boost_factor=hparams.boost_factor,
-        target_min_freq=low,
-        target_max_freq=high,
+        target_min_freq=hparams.target_min_freq,
+        target_max_freq=hparams.target_max_freq,
         return_details=True,
         **options,
     )

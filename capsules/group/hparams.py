@@ -1,10 +1,14 @@
 """The settings of `GroupCapsNet`."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 
 from capsules.group.convolution import KERNEL_FORMS
 from capsules.group.routing import WEIGHTINGS
 from capsules.hparams import HParams
+
+DIGIT_SIDE = 32  # Holds a digit of MNIST around its centre of mass, however it is warped.
 
 
 def _choice(default: str, choices: tuple[str, ...]) -> str:
@@ -85,3 +89,13 @@ class GroupHParams(HParams):
     def stride(self) -> int:
         """The side, in pixels, of a cell of the last grid."""
         return 2 ** len(self.capsule_types)
+
+    def window_around(self, side: int) -> int:
+        """The smallest window that holds a square of this side."""
+        return math.ceil(side / self.stride) * self.stride
+
+    def as_format_1_meant(self, image_shape: Sequence[int]) -> "GroupHParams":
+        """Files of format 1 store no window for grey 40×40 images, and mean that of a digit."""
+        if self.window or tuple(image_shape) not in ((40, 40), (40, 40, 1)):
+            return self
+        return dataclasses.replace(self, window=self.window_around(DIGIT_SIDE))

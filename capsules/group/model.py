@@ -21,8 +21,6 @@ from capsules.losses import CLASS_LOSSES, reconstruction_loss, spread_loss
 from capsules.ops import length, widen
 from capsules.scheduled import ScheduledModel
 
-# MNIST comes padded to 40×40, to leave room for shifts that the window undoes.
-_DIGIT_FRAME, _DIGIT_WINDOW = (40, 40, 1), 32
 _CORNERS = ((1, 1), (1, -1), (-1, -1), (-1, 1))
 
 
@@ -49,6 +47,7 @@ class GroupCapsNet(ScheduledModel):
     """
 
     hparams_class = GroupHParams
+    is_format_1 = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -58,9 +57,18 @@ class GroupCapsNet(ScheduledModel):
         self.has_decoder = hparams.remake and self.has_capsules
 
     def _window_side(self, image_shape: tuple[int, int, int]) -> int:
-        stride = self.hparams.stride
-        side = _DIGIT_WINDOW if image_shape == _DIGIT_FRAME else max(image_shape[:2])
-        return self.hparams.window or math.ceil(side / stride) * stride
+        return self.hparams.window or self.hparams.window_around(max(image_shape[:2]))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "GroupCapsNet":
+        model = super().from_config(config)
+        model.is_format_1 = "intake" not in config  # Which every later file has.
+        return model
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        if self.is_format_1:
+            self.hparams = self.hparams.as_format_1_meant(config["input_shape"][1:])
+        super().build_from_config(config)
 
     def build_layers(self, image_shape: tuple[int, int, int]) -> None:
         hparams: GroupHParams = self.hparams

@@ -160,8 +160,9 @@ def test_the_packaged_model_takes_both_sizes_and_either_ground(pretrained, digit
         np.testing.assert_allclose(moved_poses, poses + np.array([2, 9, 0, 0, 0, 0]), atol=0.02)
         drawn = pretrained.activations(images, ["reconstruction"])["reconstruction"]
         assert np.square(drawn - images).sum() < 0.15 * np.square(padded).sum()
-    with pytest.raises(ValueError, match="1 channel"):
-        pretrained.encode(np.zeros((1, 28, 28, 3)))
+    np.testing.assert_allclose(pretrained.encode(digits.repeat(3, axis=3)), codes, atol=1e-6)
+    with pytest.raises(ValueError, match="or 4 channel"):
+        pretrained.encode(np.zeros((1, 3, 28, 28)))
 
 
 def test_the_packaged_model_generalizes_from_upright_digits(pretrained, sample):

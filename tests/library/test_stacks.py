@@ -62,7 +62,7 @@ def test_each_layer_keeps_its_own_frequencies_and_boosts(tmp_path):
 def test_em_support_is_a_share_of_the_activation():
     model = model_with(routing_type="em")
     outputs = model.activations(IMAGES[:4], model.activation_names)
-    _, active = model.primary_caps(model.conv(model._pixels(tf.constant(IMAGES[:4]))))
+    _, active = model.primary_caps(model.conv(model._prepared(tf.constant(IMAGES[:4]))))
     shares = outputs["coupling"].sum(axis=1) / np.sum(active, axis=(1, 2, 3))[:, None]
     np.testing.assert_allclose(outputs["support"], shares + 0.01, atol=1e-5)
     np.testing.assert_array_equal(outputs["mask"].argmax(axis=1), shares.argmax(axis=1))
