@@ -6,6 +6,7 @@ Importing this package does not import TensorFlow.
 from data.affine import AffineTransforms, affine_digits, warp
 from data.affnist import find_affnist
 from data.errors import DataError
+from data.identities import identities
 from data.loading import load
 from data.pipeline import training_batches
 from data.preprocessing import Preprocessing
@@ -21,6 +22,7 @@ __all__ = [
     "Split",
     "affine_digits",
     "find_affnist",
+    "identities",
     "load",
     "rotate",
     "rotated_digits",

@@ -25,6 +25,13 @@ _NAMES = {
     "validation": ("validation.mat", "validation_batches"),
     "train": ("training_batches", "training.mat", "training_and_validation_batches"),
 }
+_TEST_DIGITS, _TRAINING_DIGITS = 10_000, 60_000  # More cases than these repeat digits.
+_REPEATS = (
+    "This part of affNIST has each digit under several warps, so a held-out digit was trained on "
+    "under other warps. Use --dataset=affnist --download, which adds the training part."
+)
+_CHECKED_DIGITS = 256
+_MARGIN = 5  # Centred, a 28×28 digit leaves 6 pixels.
 _CURE = "Delete it and download it again (--download)."
 
 
@@ -47,7 +54,19 @@ def find_affnist(
         name = f"{_NAMES[which][0]}.zip"
         path = folder / "affnist" / name
         network.download(BASE_URL + name, path)
-    return None if path is None else _read_part(path)
+    if path is None:
+        return None
+    if _is_untransformed(digits := _read_part(path)):
+        raise DataError(
+            f"{path} holds centred, untransformed digits, as affNIST's 'just_centered' folder "
+            "does. Use the file of that name in its 'transformed' folder."
+        )
+    return digits
+
+
+def is_in(data_dir: str | os.PathLike[str] | None) -> bool:
+    """Whether `find_affnist` has a file of the test part to open."""
+    return _locate(_folder(data_dir), "test") is not None
 
 
 def read_affnist(request: Request) -> Contents:
@@ -60,14 +79,16 @@ def read_affnist(request: Request) -> Contents:
             "--data_dir at it, add --download, or use the generated --dataset=affine_mnist."
         )
     train = find_affnist(folder, "train", download=request.download)
-    notes: tuple[str, ...] = ()
-    if train is None:
-        notes = (
-            f"Only the test part of affNIST is in {folder}, so a digit can be on both sides of "
-            "the hold-out, under different warps. --download fetches the training part.",
-        )
     splits = {"all": test} if train is None else {"train": train, "test": test}
-    return Contents(splits, DIGIT_NAMES, "affNIST", "digits", Family.DIGITS, notes, folder)
+    return Contents(
+        splits,
+        DIGIT_NAMES,
+        "affNIST",
+        "digits",
+        Family.DIGITS,
+        data_dir=folder,
+        why_unscored=_REPEATS if train is None and len(test) > _TEST_DIGITS else None,
+    )
 
 
 def matches(path: Path) -> bool:
@@ -77,8 +98,23 @@ def matches(path: Path) -> bool:
 
 def read(path: Path) -> Contents:
     """`--dataset=PATH`, for one of affNIST's files or batch folders."""
-    splits: dict[str, Split] = {"all": _read_part(path)}
-    return Contents(splits, DIGIT_NAMES, f"affNIST {path.name}", "digits", Family.DIGITS)
+    digits = _read_part(path)
+    title = "untransformed digits of" if _is_untransformed(digits) else "affNIST"
+    return Contents(
+        {"all": digits},
+        DIGIT_NAMES,
+        f"{title} {path.name}",
+        "digits",
+        Family.DIGITS,
+        why_unscored=_REPEATS if len(digits) > _TRAINING_DIGITS else None,
+    )
+
+
+def _is_untransformed(digits: Split) -> bool:
+    """Whether every digit keeps to the middle. Three in four transformed ones reach the margin."""
+    images = digits.read(np.linspace(0, len(digits) - 1, _CHECKED_DIGITS).astype(np.int64))
+    images[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN] = 0
+    return not images.any()
 
 
 def _folder(data_dir: str | os.PathLike[str] | None) -> Path:

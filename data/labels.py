@@ -8,6 +8,8 @@ import numpy as np
 
 from data.errors import DataError
 
+_FEWEST_IDENTIFIERS = 20
+
 
 def class_name(value: object) -> str:
     """One spelling for each label, so that 3, 3.0 and " 3" are the same class."""
@@ -62,6 +64,13 @@ def index_classes(
         for role, part in names.items()
     }
     return indices, classes or None
+
+
+def are_identifiers(labels: Iterable[np.ndarray | None]) -> bool:
+    """Whether most images, over all the splits, have a label that no other image has."""
+    indices = np.concatenate([[], *(part.ravel() for part in labels if part is not None)])
+    alone = np.count_nonzero(np.bincount(indices.astype(np.int64)) == 1)
+    return bool(alone >= _FEWEST_IDENTIFIERS and alone > len(indices) / 2)
 
 
 def _ordered(names: Iterable[str]) -> tuple[str, ...]:

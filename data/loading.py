@@ -7,11 +7,17 @@ import re
 import unicodedata
 from pathlib import Path
 
+import numpy as np
+
 from data import holdout, registry
 from data.errors import DataError, check_seed, reason
 from data.readers import tfds
 from data.source import Contents, Request, Source
-from data.split import Split
+
+_ALL_SEEN = (
+    "The model was trained on every image that could be scored here. Give --dataset labelled "
+    "images that it has not seen, or train on the labelled set, which holds some out."
+)
 
 
 def load(
@@ -21,6 +27,8 @@ def load(
     validate: bool = False,
     seed: int = 0,
     download: bool = False,
+    unsupervised: bool = False,
+    seen: np.ndarray | None = None,
 ) -> Source:
     """Opens a data set.
 
@@ -31,6 +39,8 @@ def load(
         validate: Whether to score on a sixth of the training images instead of the test split.
         seed: Decides the hold-out, where the source has no test split.
         download: Whether to fetch affNIST if it is missing.
+        unsupervised: Whether to train on every image that has no label, and hold none of them out.
+        seen: The `identities` of the images that a model was trained on, to keep out of `test`.
 
     Raises:
         DataError: For any bad name, setting or file.
@@ -50,7 +60,7 @@ def load(
         ) from error
     if contents.data_dir is None:  # A reader that uses the folder has checked it.
         _check_exists(request.data_dir)
-    return _assemble(resolved, contents, validate, seed)
+    return _assemble(resolved, contents, holdout.Wishes(validate, seed, unsupervised, seen))
 
 
 def _absolute(path: str) -> Path:
@@ -99,47 +109,24 @@ def _open(dataset: str, request: Request) -> tuple[str, Contents]:
     raise DataError(f"--dataset={dataset} is neither a file, a folder nor a known data set. {cure}")
 
 
-def _assemble(dataset: str, contents: Contents, validate: bool, seed: int) -> Source:
-    splits, notes, unit = contents.splits, list(contents.notes), contents.unit
-    train, test = splits.get("train", splits.get("all")), splits.get("test")
-    assert train is not None
-    scored = "test"
-    if test is None or (test.labels is None and train.labels is not None):
-        lack = "There is no test split" if test is None else "The test split has no labels"
-        total = len(train)
-        train, test = holdout.hold_out_test(train, seed)
-        how = "at random" if train.labels is None else "at random within each class"
-        scored = "held-out"
-        notes.append(
-            f"{lack}, so {len(test):,} of the {total:,} {unit} are held out, {how} (seed {seed})."
-            if total > 1
-            else "There is only one image, so it serves for both training and testing."
-        )
-    if validate:
-        if len(train) < 2:
-            raise DataError("--validate needs two training images or more. Leave it out.")
-        train, test = holdout.hold_out_validation(train)
-        scored = "validation"
-        notes.append(f"Scores are on {len(test):,} training {unit} held out for validation.")
+def _assemble(dataset: str, contents: Contents, wishes: holdout.Wishes) -> Source:
+    parts, splits = holdout.divide(contents, wishes), contents.splits
     if derive := contents.derive:
-        train, test = derive(train, "train"), derive(test, "test")
         splits = {role: derive(split, role) for role, split in splits.items()}
     return Source(
         name=_short_name(dataset),
         dataset=dataset,
         data_dir=str(contents.data_dir) if contents.data_dir else None,
-        description=_describe(contents.title or Path(dataset).name, train, test, scored, unit),
-        train=train,
-        test=test,
+        description=f"{contents.title or Path(dataset).name} ({parts.counts} {contents.unit})",
+        train=parts.train,
+        test=parts.test,
         splits=splits,
         class_names=contents.class_names,
-        notes=tuple(notes),
+        notes=(*contents.notes, *parts.notes),
         family=contents.family,
+        unlabelled=parts.unlabelled,
+        why_unscored=contents.why_unscored if parts.scored else _ALL_SEEN,
     )
-
-
-def _describe(title: str, train: Split, test: Split, scored: str, unit: str) -> str:
-    return f"{title} ({len(train):,} training and {len(test):,} {scored} {unit})"
 
 
 def _short_name(dataset: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from data import network
 from data.errors import DataError
+from data.identities import identities
 from data.readers import idx, tfds
 from data.source import Contents, Family, Request
 from data.split import ArraySplit, Split
@@ -47,11 +48,14 @@ def _from_idx(place: Path, data_dir: Path) -> Contents:
     splits = _read_idx(place)
     test_labels = splits["test"].labels
     assert test_labels is not None
-    title, notes = "MNIST", []
+    title, notes, family = "MNIST", [], Family.MNIST
     if len(splits["train"]) != 60_000 or np.bincount(test_labels).tolist() != _TEST_CLASS_SIZES:
         title = "IDX files under MNIST's names"
         notes.append(f"The files in {place} have MNIST's names, but are not the full MNIST.")
-    return Contents(splits, DIGIT_NAMES, title, "digits", Family.MNIST, tuple(notes), data_dir)
+        sample = np.concatenate([identities(split) for split in _read_idx(SAMPLE_DIR).values()])
+        if not any(np.isin(identities(split), sample).any() for split in splits.values()):
+            family = Family.OTHER  # No part of MNIST, so the paper's protocols are not for it.
+    return Contents(splits, DIGIT_NAMES, title, "digits", family, tuple(notes), data_dir)
 
 
 def _read_idx(folder: Path) -> dict[str, Split]:

@@ -8,10 +8,9 @@ import numpy as np
 
 from data import limits, pixels
 from data.errors import DataError
-from data.fingerprints import digest
 from data.pixels import Size
 from data.source import Family, Source
-from data.split import Shape, Split, fit_parts
+from data.split import Shape, Split
 
 _DIGIT_SIZE = (28, 28)
 _MNIST_MARGIN = 6
@@ -105,7 +104,7 @@ class Preprocessing:
         return cls(
             size=size,
             channels=channels,
-            source_size=None if source.train._mixed_sizes else (height, width),
+            source_size=source.trained_on.stored_size,
             crop=crop,
             pad=pad,
             # A digit has about two blank pixels around it, and should stay in the frame.
@@ -156,7 +155,7 @@ class Preprocessing:
     def apply(self, split: Split) -> Split:
         """The view for evaluation of a split from any source: never shifted, never jittered."""
         pixels.check_convertible(split.image_shape[2], self.channels)
-        return _Preprocessed(split, self)
+        return split.mapped(self._fit, self.to_dict())
 
     def hints(self, split: Split) -> list[str]:
         """Advice on settings that look wrong for these images."""
@@ -243,21 +242,3 @@ def _is_ink_on_light_ground(images: np.ndarray) -> np.ndarray:
     ground = np.median(border, axis=1)
     even = np.mean(np.abs(border - ground[:, None]) < 0.15, axis=1) > 0.6
     return even & (ground > 0.6) & (images.min(axis=(1, 2)) < ground - 0.15)
-
-
-class _Preprocessed(Split):
-    def __init__(self, stored: Split, preprocessing: Preprocessing) -> None:
-        super().__init__(len(stored), preprocessing.input_shape, stored.labels, stored.names)
-        self._stored = stored
-        self._preprocessing = preprocessing
-        self._slow = stored._slow
-
-    def _read(self, indices: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(self._stored._read_fitted(indices, self._preprocessing._fit))
-
-    def _read_parts(self, indices: np.ndarray) -> np.ndarray | None:
-        parts = self._stored._read_parts(indices)
-        return None if parts is None else fit_parts(parts, self._preprocessing._fit)
-
-    def _identity(self) -> str:
-        return digest(self._stored.fingerprint, self._preprocessing.to_dict())

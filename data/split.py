@@ -1,5 +1,6 @@
 """`Split`, the ordered, lazy set of images that every reader returns, and its basic kinds."""
 
+import collections
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data import limits
+from data import limits, pixels
 from data.errors import DataError
 from data.fingerprints import digest, digest_files
 
@@ -62,6 +63,11 @@ class Split(ABC):
     def __repr__(self) -> str:
         return f"<Split of {len(self)} images {self.image_shape}>"
 
+    @property
+    def stored_size(self) -> tuple[int, int] | None:
+        """(H, W) of the images as stored, or None if it varies."""
+        return None if self._mixed_sizes else self.image_shape[:2]
+
     def read(self, indices: Indices) -> np.ndarray:
         """Returns the chosen images as a new float32 array [n, H, W, C], in [0, 1]."""
         positions = self._positions(indices)
@@ -79,6 +85,15 @@ class Split(ABC):
             raise DataError(f"The batch size is {batch_size}. Use 1 or more.")
         for start in range(0, len(self), batch_size):
             yield self.read(slice(start, start + batch_size))
+
+    def mapped(self, fit: Fit, identity: object) -> "Split":
+        """The images as `fit` makes them from the stored ones. `identity` says how it does."""
+        return _Mapped(self, fit, identity)
+
+    def by_size(self, indices: Indices) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields (positions, images) for each size, where `read` would resize all to one."""
+        positions = self._positions(indices)
+        yield positions, self.read(positions)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -139,14 +154,14 @@ class ArraySplit(Split):
 
     def __init__(
         self,
-        pixels: np.ndarray,
+        array: np.ndarray,
         labels: np.ndarray | None = None,
         *,
         white: float = 255,
         origin: Path | None = None,
     ) -> None:
-        super().__init__(len(pixels), pixels.shape[1:], labels)
-        self._pixels = pixels
+        super().__init__(len(array), array.shape[1:], labels)
+        self._pixels = array
         self._white = white
         self._origin = origin
 
@@ -191,3 +206,67 @@ class _Subset(Split):
 
     def _identity(self) -> str:
         return digest(self._whole.fingerprint, self._indices)
+
+
+class _Mapped(Split):
+    def __init__(self, stored: Split, fit: Fit, identity: object) -> None:
+        shape = fit(np.zeros((1, *stored.image_shape), np.float32)).shape[1:]
+        super().__init__(len(stored), shape, stored.labels, stored.names)
+        self._stored, self._fit, self._how = stored, fit, identity
+        self._slow = stored._slow
+
+    def by_size(self, indices: Indices) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if not self._stored._mixed_sizes:
+            yield from super().by_size(indices)
+            return
+        groups: dict[tuple, dict[int, np.ndarray]] = collections.defaultdict(dict)
+        for position in self._positions(indices):
+            (image,) = self._stored._read_fitted(np.array([position]), self._fit)
+            groups[image.shape][position] = image
+        for group in groups.values():
+            yield np.array(list(group)), np.stack(list(group.values()))
+
+    def _fit_to_shape(self, images: np.ndarray) -> np.ndarray:
+        return pixels.resize(self._fit(images), self.image_shape[:2])
+
+    def _read(self, indices: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self._stored._read_fitted(indices, self._fit_to_shape))
+
+    def _read_parts(self, indices: np.ndarray) -> np.ndarray | None:
+        parts = self._stored._read_parts(indices)
+        return None if parts is None else fit_parts(parts, self._fit_to_shape)
+
+    def _identity(self) -> str:
+        return digest(self._stored.fingerprint, self._how)
+
+
+class Joined(Split):
+    """Several splits one after another, without their labels."""
+
+    def __init__(self, parts: Sequence[Split]) -> None:
+        names = [name for part in parts for name in part.names or ()]
+        length = sum(map(len, parts))
+        super().__init__(
+            length, parts[0].image_shape, None, names if len(names) == length else None
+        )
+        self._parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+        self._slow = any(part._slow for part in parts)
+        self._mixed_sizes = any(
+            part._mixed_sizes or part.image_shape != self.image_shape for part in parts
+        )
+
+    def _read(self, indices: np.ndarray) -> np.ndarray:
+        size = self.image_shape[:2]
+        return self._read_fitted(indices, lambda images: pixels.resize(images, size))
+
+    def _read_fitted(self, indices: np.ndarray, fit: Fit) -> np.ndarray:
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        pieces = [
+            self._parts[owner]._read_fitted(indices[owners == owner] - self._starts[owner], fit)
+            for owner in np.unique(owners)
+        ]
+        return np.concatenate(pieces)[np.argsort(np.argsort(owners, kind="stable"))]
+
+    def _identity(self) -> str:
+        return digest(*(part.fingerprint for part in self._parts))

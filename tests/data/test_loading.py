@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import data
-from data import cut_mnist_sample, mnist, network
+from data import mnist, network
 from tests import sample_files as files
+from tools import cut_mnist_sample
 
 
 def as_bytes(split):

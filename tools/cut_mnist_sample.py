@@ -1,4 +1,4 @@
-"""Cuts the sample in `assets/` from full MNIST: `python -m data.cut_mnist_sample MNIST_DIR`.
+"""Cuts the sample in `data/assets/` from MNIST: `python tools/cut_mnist_sample.py MNIST_DIR`.
 
 The sample is the first 10,000 training digits and the first 2,000 test digits, unchanged.
 """
