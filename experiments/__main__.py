@@ -4,6 +4,8 @@ import difflib
 import importlib
 import sys
 
+from experiments import interrupts, runtime
+
 COMMANDS = (
     "train",
     "svm_eval",
@@ -19,6 +21,8 @@ COMMANDS = (
 
 
 def main() -> None:
+    interrupts.end_quietly()
+    runtime.print_any_text()
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("--help", "-h", "help"):
         print("usage: sparsecaps COMMAND [--flag=value ...]\n")

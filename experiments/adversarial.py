@@ -17,19 +17,25 @@ _PGD_REACH = 2.5
 
 
 class Victim:
-    """An encoder under multinomial logistic regression.
+    """A classifier that gradients pass through.
 
     Args:
-        encoder: The attack's gradients pass through it.
-        features: [N, ...], what the encoder gives for the classifier's training images.
-        labels: Their classes [N].
+        logits: From images [B, H, W, C] to [B, classes].
+        classes: The class index of each logit.
+        head: What results call it.
         batch_size: How many images to hold at once.
     """
 
-    def __init__(
-        self, encoder: Encoder, features: np.ndarray, labels: np.ndarray, batch_size: int = 128
-    ) -> None:
-        self.encoder, self.batch_size = encoder, batch_size
+    def __init__(self, logits: Encoder, classes: np.ndarray, head: str, batch_size: int) -> None:
+        self.logits, self.classes, self.head, self.batch_size = logits, classes, head, batch_size
+        self._logits = tf.function(logits, autograph=False, reduce_retracing=True)
+        self._probe = tf.function(self._trace_probe, autograph=False, reduce_retracing=True)
+
+    @classmethod
+    def logistic(
+        cls, encoder: Encoder, features: np.ndarray, labels: np.ndarray, batch_size: int = 128
+    ) -> "Victim":
+        """An encoder under multinomial logistic regression, fitted to its `features` [N, ...]."""
         features = features.reshape(len(features), -1).astype(np.float64)
         # One scale for all, since scaling each feature would magnify those that hardly vary.
         mean, scale = features.mean(axis=0), np.sqrt(features.var(axis=0).mean()) or 1.0
@@ -37,14 +43,12 @@ class Victim:
         kernel, bias = head.coef_.T / scale, head.intercept_
         if len(head.classes_) == 2:  # scikit-learn then keeps the second class's logit alone.
             kernel, bias = np.pad(kernel, [(0, 0), (1, 0)]), np.pad(bias, (1, 0))
-        self.classes = head.classes_
-        self.mean, self.kernel, self.bias = (x.astype(np.float32) for x in (mean, kernel, bias))
-        self._logits = tf.function(self.logits, autograph=False, reduce_retracing=True)
-        self._probe = tf.function(self._trace_probe, autograph=False, reduce_retracing=True)
+        mean, kernel, bias = (x.astype(np.float32) for x in (mean, kernel, bias))
 
-    def logits(self, images: tf.Tensor) -> tf.Tensor:
-        features = tf.reshape(self.encoder(images), [-1, len(self.mean)])
-        return (features - self.mean) @ self.kernel + self.bias
+        def logits(images: tf.Tensor) -> tf.Tensor:
+            return (tf.reshape(encoder(images), [-1, len(mean)]) - mean) @ kernel + bias
+
+        return cls(logits, head.classes_, "logistic", batch_size)
 
     def _trace_probe(self, images: tf.Tensor, is_true: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:

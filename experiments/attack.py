@@ -1,5 +1,6 @@
-"""Measures accuracy against ε under FGSM and PGD, through a linear classifier on a run's codes.
+"""Measures a run's accuracy against ε under FGSM and PGD.
 
+A supervised run is attacked through its own classifier, and any other through a linear one.
 No pixel moves by more than ε, on a scale of 0 to 1. Three checks guard against masked gradients:
 random noise, examples that were made against a CNN, and ε = 1, which must leave nothing right.
 It also reports whether reconstruction error tells the altered images from clean ones.
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     import data
     from experiments.protocols import Task
     from experiments.runs import Run
+
+_ROWS, _PICTURE = "attack.json", "accuracy_by_epsilon.png"
 
 COMMAND = Command("attack", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
@@ -70,34 +73,33 @@ def _shared_task(runs: list["Run"], flags: Flags) -> tuple["Task", "data.Source"
 def main(flags: Flags) -> None:
     from tqdm import tqdm
 
-    from experiments import figures, files, reports, robustness
-    from experiments.runs import Run
+    from experiments import figures, files, outputs, reports, robustness
+    from experiments.evaluation import has_own_classifier
+    from experiments.runs import Run, job_of
 
     epsilons = sorted(_epsilons(flags.epsilons) | {robustness.UNBOUNDED})
     runs = Run.from_flags(flags)
-    folder = files.normalise(flags.output or runs[0].path("attack"))
-    path = files.check_output(files.join(folder, "attack.json"), files.mentions("pgd_steps"))
-    picture = files.check_output(
-        files.join(folder, "accuracy_by_epsilon.png"), lambda _: files.gfile.exists(path)
-    )
     task, source = _shared_task(runs, flags)
+    settings = ("step", "epsilons", "pgd_steps", "train_size", "test_size", "seed")
+    job = job_of("attack", runs, [source], flags, *settings)
+    output = outputs.folder_for(flags.output, runs[0].path("attack"), job, [_ROWS, _PICTURE])
     labelled, scored = task.fit.split, task.scored.split
     assert scored.labels is not None and source.class_names is not None
 
     by_name = {"pretrained" if run.is_pretrained else run.config.mode: run for run in runs}
     if len(by_name) < len(runs):
         by_name = {run.folder: run for run in runs}
-    if any(run.config.mode == "group" for run in runs):
-        note(
-            "A group run is attacked through its class capsules, which are weaker than its logits."
-        )
-    victims = {name: robustness.victim_of(run.model, labelled) for name, run in by_name.items()}
+    classes = len(source.class_names)
+    victims = {
+        name: robustness.victim_of(run.model, labelled, classes * has_own_classifier(run, source))
+        for name, run in by_name.items()
+    }
     victims["control: pixels"] = robustness.pixel_victim(labelled)
     cnn_name = next((name for name, run in by_name.items() if run.config.mode == "cnn"), None)
     if cnn_name is None:
         note("No cnn run was given, so examples are transferred from a small CNN, trained now.")
-        stand_in = robustness.stand_in_cnn(labelled, len(source.class_names), flags.seed)
-    cnn = victims[cnn_name] if cnn_name else robustness.victim_of(stand_in, labelled)
+        stand_in = robustness.stand_in_cnn(labelled, classes, flags.seed)
+    cnn = victims[cnn_name] if cnn_name else robustness.victim_of(stand_in, labelled, classes)
 
     images = scored.read(slice(None))
     trial = robustness.Trial(images, scored.labels, cnn, flags.pgd_steps, flags.seed)
@@ -109,7 +111,8 @@ def main(flags: Flags) -> None:
 
     title = f"Accuracy in per cent on {len(images):,} test images of {source.name}"
     print(f"{title}, and the AUC with which reconstruction error detects the altered ones:")
-    print(reports.aligned(robustness.table(rows)))
+    provenance = {name: run.provenance() for name, run in by_name.items()}
+    print(reports.aligned(robustness.table(rows, task.chance)) + reports.differences(provenance))
     signs = robustness.masking_signs(rows)
     for text in signs:
         note(f"Warning: gradients may be masked, so go by the worst case. {text}")
@@ -118,15 +121,16 @@ def main(flags: Flags) -> None:
         "test_set": task.scored.name,
         "train_size": len(labelled),
         "test_size": len(scored),
+        "chance": task.chance,
         "transferred_from": cnn_name or "a stand-in CNN",
-        "runs": {name: run.provenance() for name, run in by_name.items()},
+        "runs": provenance,
         "signs_of_masked_gradients": signs,
         "rows": rows,
     }
-    files.claim_folder(folder)
-    files.write_json(path, results)
-    figures.save(robustness.figure(rows, title), picture)
-    print(f"The rows and the figure are in {folder}.")
+    with output.filling() as folder:
+        files.write_json(files.join(folder, _ROWS), results)
+        figures.save(robustness.figure(rows, title), files.join(folder, _PICTURE))
+    print(f"The rows and the figure are in {output.path}.")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from experiments.command import Command, Flags, chosen, note
 from experiments.errors import UserError
 from experiments.modes import PRESETS
 
-PARTS = ("step", "run", "scaling", "svm", "group", "search")
+PARTS = ("step", "run", "scaling", "svm", "classes", "group", "search")
 Results = dict[str, Any]
 
 COMMAND = Command("benchmark", __doc__)
@@ -27,6 +27,7 @@ _flag(
     None,
     "One or more, with commas. step: training and encoding, plain and tuned. run: memory and "
     "overheads of real training. scaling: cost by size. svm: on the codes of a run. "
+    "classes: svm_eval on many classes of 10 images. "
     "group: the step of --mode=group, in each of its forms. search: the pretrained model's "
     "encoding, with and without its pose search. By default all.",
 )
@@ -38,6 +39,7 @@ _count("run_steps", 50, "The length of the real run.")
 COMMAND.run_flags()
 _count("train_size", 60_000, "Codes to fit the SVM on.", least=2)
 _count("test_size", 10_000, "Codes to predict.")
+_count("classes", 1000, "How many the part of that name scores.", least=2)
 _flag(flags.DEFINE_string, "output", None, "Also write the figures to this JSON file.")
 
 
@@ -130,6 +132,17 @@ def _svm(flags: Flags, arguments: list[str]) -> Results:
     return results | {"codes": f"{run.config.mode}, step {run.progress.step}, {task.scored.name}"}
 
 
+def _classes(flags: Flags, arguments: list[str]) -> Results:
+    from experiments import timings
+
+    results = timings.many_classes(flags.classes)
+    print(
+        f"svm_eval on {flags.classes:,} classes of 10 images: {results['seconds']:.0f} s, "
+        f"peak {results['peak_gigabytes']:.1f} GB, {results['accuracy']:.2%} right"
+    )
+    return results
+
+
 def _group(flags: Flags, arguments: list[str]) -> Results:
     from experiments import timings
 
@@ -162,11 +175,13 @@ def _search(flags: Flags, arguments: list[str]) -> Results:
 def main(flags: Flags) -> None:
     import tensorflow as tf
 
-    from experiments import files
+    from experiments import outputs
     from experiments.config import versions
 
     parts = chosen(flags, "parts", PARTS)
-    output = flags.output and files.check_output(flags.output, files.mentions("hardware"))
+    choices = {name: flags[name].value for name in flags if name not in ("output", "run_dir")}
+    job = outputs.Job("benchmark", [flags.run_dir] if flags.run_dir else [], choices)
+    output = flags.output and outputs.check_file(flags.output, job, [".json"])
     arguments = [
         f"--preset={flags.preset}",
         f"--precision={flags.precision}",
@@ -176,7 +191,7 @@ def main(flags: Flags) -> None:
     results: Results = {"hardware": f"{_hardware()}, {gpus} GPUs", "flags": arguments, **versions()}
     print(f"{results['hardware']}; TensorFlow {results['tensorflow']}; {' '.join(arguments)}")
     measures = {"step": _step, "run": _run, "scaling": _scaling, "svm": _svm}
-    measures |= {"group": _group, "search": _search}
+    measures |= {"classes": _classes, "group": _group, "search": _search}
     for part in parts or PARTS:
         try:
             results[part] = measures[part](flags, arguments)
@@ -185,7 +200,7 @@ def main(flags: Flags) -> None:
                 raise
             note(f"The SVM was not measured, since it needs a run's codes. {error}")
         if output:
-            files.write_json(output, results)
+            outputs.write_json(output, job, results)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,18 @@
 """A run's checkpoints: `.keras` files that hold weights, sparsity state and optimizer."""
 
+import contextlib
 import dataclasses
+import io
 import json
 import re
 import shutil
 import zipfile
+from typing import NamedTuple
 
-import keras
+import numpy as np
 
+from capsules.base import ImageModel
+from capsules.intake import Intake
 from experiments import files
 from experiments.command import note
 from experiments.errors import UserError, brief
@@ -16,6 +21,8 @@ KEEP_LAST = 3
 
 _NAME = re.compile(r"step-(\d+)\.keras")
 _PROGRESS = "progress.json"
+_TRAINED_IMAGES = "trained_images.npy"
+_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, *files.FILE_ERRORS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +31,17 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0
+
+
+class Restored(NamedTuple):
+    """What a checkpoint holds besides the model.
+
+    Attributes:
+        trained_images: Their `data.identities`. None in format 1, and for an imported model.
+    """
+
+    progress: Progress
+    trained_images: np.ndarray | None
 
 
 class Checkpoints:
@@ -40,15 +58,53 @@ class Checkpoints:
         return sorted(int(match[1]) for match in matches if match)
 
     def paths(self) -> list[str]:
-        """Newest first, and then `model.keras`, which is all that a passed-on run may have."""
-        copy = [self.newest_model] if files.gfile.exists(self.newest_model) else []
-        return [*map(self.path, reversed(self.steps())), *copy]
+        """Newest first. `model.keras`, all that a passed-on run may have, follows its own step."""
+        steps = {self.path(step): step for step in self.steps()}
+        if files.gfile.exists(self.newest_model):
+            steps[self.newest_model] = self._step_of_copy() or 0
+        return sorted(steps, key=lambda path: -steps[path])
 
-    def save(self, model: keras.Model, progress: Progress, keep_every: int = 0) -> None:
+    def _step_of_copy(self) -> int | None:
+        with contextlib.suppress(*_DAMAGE):
+            return _progress(self.newest_model).step
+        return None
+
+    def protect_copy(self) -> None:
+        """Before a save replaces `model.keras`: sees that nothing would be lost with it."""
+        try:
+            step = _progress(self.newest_model).step
+        except KeyError:
+            raise UserError(
+                f"{self.newest_model} was saved by something other than `train`, so it is left "
+                "alone. Move it out of the run."
+            ) from None
+        except _DAMAGE:
+            return
+        try:
+            _progress(self.path(step))
+        except _DAMAGE:
+            with files.writing(self.path(step)) as draft:
+                files.gfile.copy(self.newest_model, draft)
+
+    def save(
+        self,
+        model: ImageModel,
+        progress: Progress,
+        intake: Intake,
+        trained_images: np.ndarray | None = None,
+        keep_every: int = 0,
+    ) -> None:
         with files.writing(self.path(progress.step)) as draft:
-            model.save(draft)
+            model.intake = intake  # For whoever loads the file. Our own batches come prepared.
+            try:
+                model.save(draft)
+            finally:
+                model.intake = None
             with zipfile.ZipFile(draft, "a") as archive:
                 archive.writestr(_PROGRESS, json.dumps(dataclasses.asdict(progress)))
+                if trained_images is not None:
+                    with archive.open(_TRAINED_IMAGES, "w") as member:
+                        np.save(member, trained_images)
             # First, so that a run whose last checkpoint exists has nothing left to write.
             with files.writing(self.newest_model) as copy:
                 shutil.copyfile(draft, copy)
@@ -57,42 +113,48 @@ class Checkpoints:
             if not keep_every or step % keep_every:
                 files.remove(self.path(step))
 
-    def restore(self, model: keras.Model, step: int | None = None) -> Progress | None:
+    def restore(self, model: ImageModel, step: int | None = None) -> Restored | None:
         """Loads that step, or else the newest whole checkpoint. None if nothing was saved."""
-        steps = self.steps()
-        if step is not None and step not in steps:
-            kept = ", ".join(map(str, steps)) or "none yet"
-            raise UserError(
-                f"{self.run_folder} has no checkpoint at --step={step}. It has: {kept}."
-            )
+        paths = self.paths()
+        if step is not None:
+            copy_step = self._step_of_copy()
+            wanted = (self.path(step), self.newest_model if copy_step == step else None)
+            if not (paths := [path for path in paths if path in wanted]):
+                kept = sorted({*self.steps(), *([] if copy_step is None else [copy_step])})
+                raise UserError(
+                    f"{self.run_folder} has no checkpoint at --step={step}. "
+                    f"It has: {', '.join(map(str, kept)) or 'none yet'}."
+                )
         warnings = []
-        for path in self.paths() if step is None else [self.path(step)]:
+        for path in paths:
             try:
-                progress = _load(path, model)
-            except (
-                zipfile.BadZipFile,
-                EOFError,
-                KeyError,
-                ValueError,
-                *files.FILE_ERRORS,
-            ) as error:
+                restored = _load(path, model)
+            except _DAMAGE as error:
                 warnings.append(f"{path} is damaged ({brief(error)})")
                 continue
             for warning in warnings:
-                note(f"Warning: {warning}. Using step {progress.step} instead.")
-            return progress
+                note(f"Warning: {warning}. Using step {restored.progress.step} of {path} instead.")
+            return restored
         if warnings:
             cure = "Choose another --step." if step is not None else "No whole one is left."
             raise UserError(f"{warnings[0]}. {cure} Restore it, or train in a new --run_dir.")
         return None
 
 
-def _load(path: str, model: keras.Model) -> Progress:
+def _progress(path: str) -> Progress:
+    """Raises one of `_DAMAGE` unless the file is a whole checkpoint."""
+    with files.local_copy(path) as local, zipfile.ZipFile(local) as archive:
+        # HDF5 has no checksums of its own, and Keras reads past the archive's.
+        if archive.testzip() is not None:
+            raise zipfile.BadZipFile("a checksum does not match")
+        return Progress(**json.loads(archive.read(_PROGRESS)))
+
+
+def _load(path: str, model: ImageModel) -> Restored:
     with files.local_copy(path) as local:
+        progress, trained_images = _progress(local), None
         with zipfile.ZipFile(local) as archive:
-            # HDF5 has no checksums of its own, and Keras reads past the archive's.
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile("a checksum does not match")
-            progress = Progress(**json.loads(archive.read(_PROGRESS)))
+            if _TRAINED_IMAGES in archive.namelist():
+                trained_images = np.load(io.BytesIO(archive.read(_TRAINED_IMAGES)))
         model.load_weights(local)
-    return progress
+    return Restored(progress, trained_images)

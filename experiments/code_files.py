@@ -1,30 +1,27 @@
-"""The .npz file of codes that `encode` writes."""
+"""The file of codes that `encode` writes: NumPy's .npz, or a table."""
 
 import os
 import shutil
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import data
-from experiments import codes, files
+from experiments import codes, files, outputs
 from experiments.errors import UserError
 from experiments.runs import Run
 
+FORMATS = (".npz", ".csv", ".tsv")
+
 _NO_LABEL = -1
-
-
-def holds_codes(path: str) -> bool:
-    try:
-        with files.local_copy(path) as local, zipfile.ZipFile(local) as archive:
-            return {"latent.npy", "step.npy"} <= set(archive.namelist())
-    except zipfile.BadZipFile:
-        return False
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def write_codes(
     path: str,
+    job: outputs.Job,
     run: Run,
     splits: Mapping[str, data.Split],
     class_names: Sequence[str] | None,
@@ -37,7 +34,7 @@ def write_codes(
     wanted = ["latent", "mask", "support", "pose", *["coupling"] * couplings]
     names = [name for name in wanted if name in run.model.activation_names]
 
-    with files.writing(path) as draft:
+    with outputs.writing(path, job) as draft:
         folder = os.path.dirname(draft)
         arrays: dict[str, np.ndarray] = {}
         start = 0
@@ -69,8 +66,33 @@ def write_codes(
             )
         if all(split.names for _, split in ordered):
             arrays["filenames"] = np.array([name for _, s in ordered for name in s.names or ()])
-        with open(draft, "wb") as file:  # Given a name, NumPy would add ".npz" to it.
-            np.savez(file, allow_pickle=False, step=run.progress.step, **arrays)
+        if delimiter := _DELIMITERS.get(Path(path).suffix.lower()):
+            files.write_csv(draft, _table(arrays, names), delimiter)
+        else:
+            with open(draft, "wb") as file:  # Given a name, NumPy would add ".npz" to it.
+                np.savez(file, allow_pickle=False, step=run.progress.step, **arrays)
         shape = arrays["latent"].shape
         arrays.clear()
     return shape
+
+
+def _table(arrays: Mapping[str, np.ndarray], numeric: Sequence[str]) -> Iterator[list[Any]]:
+    """A header, and then a row for each image: what it is, and each number of its arrays."""
+    texts = {"filename": arrays["filenames"]} if "filenames" in arrays else {}
+    texts["split"] = arrays["split"]
+    if "labels" in arrays:
+        names = np.append(arrays["class_names"], "")  # The last is that of _NO_LABEL.
+        objects = arrays["labels"].reshape(len(arrays["labels"]), -1).T
+        for number, labels in enumerate(objects, 1):
+            texts["label" if len(objects) == 1 else f"label_{number}"] = names[labels]
+    numbers = (
+        "_".join([name, *map(str, index)])
+        for name in numeric
+        for index in np.ndindex(arrays[name].shape[1:])
+    )
+    yield [*texts, *numbers]
+    for row in range(len(arrays["split"])):
+        yield [
+            *(str(column[row]) for column in texts.values()),
+            *(value for name in numeric for value in arrays[name][row].ravel()),
+        ]

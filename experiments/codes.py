@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import re
 import zipfile
 from collections.abc import Callable, Sequence
 
@@ -18,6 +19,7 @@ from experiments.probes import Outputs
 
 _CACHED = ("latent", "mask", "support", "scores", "reconstruction")
 _CACHE_BYTES = 2 * 2**30
+_CACHE_NAME = re.compile(r"[0-9a-f]{24}\.npz")
 
 
 def encode(
@@ -28,18 +30,18 @@ def encode(
 ) -> Outputs:
     """The named activations of every image. `reconstruction` becomes its squared `error` [N]."""
     results: Outputs = {}
-    start, batch_size = 0, probes.batch_size_for(model)
+    batch_size = probes.batch_size_for(model)
     with tqdm(total=len(split), desc="encoding", unit="image", leave=False, disable=None) as bar:
-        for images in split.batches(batch_size):
-            outputs = model.activations(images, names, batch_size)
-            if "reconstruction" in outputs:
-                outputs["error"] = np.square(outputs.pop("reconstruction") - images).sum((1, 2, 3))
-            for name, value in outputs.items():
-                if name not in results:
-                    results[name] = allocate(name, (len(split), *value.shape[1:]))
-                results[name][start : start + len(images)] = value
-            start += len(images)
-            bar.update(len(images))
+        for start in range(0, len(split), batch_size):
+            for positions, images in split.by_size(slice(start, start + batch_size)):
+                outputs = model.activations(images, names, batch_size)
+                if (drawn := outputs.pop("reconstruction", None)) is not None:
+                    outputs["error"] = np.square(drawn - images).sum((1, 2, 3))
+                for name, value in outputs.items():
+                    if name not in results:
+                        results[name] = allocate(name, (len(split), *value.shape[1:]))
+                    results[name][positions] = value
+                bar.update(len(images))
     return results
 
 
@@ -68,7 +70,8 @@ class CodeCache:
         return outputs
 
     def _make_room(self) -> None:
-        paths = [files.join(self._folder, name) for name in files.names_in(self._folder)]
+        names = filter(_CACHE_NAME.fullmatch, files.names_in(self._folder))
+        paths = [files.join(self._folder, name) for name in names]
         stats = {path: files.gfile.stat(path) for path in paths}
         total = 0
         for path in sorted(paths, key=lambda path: -stats[path].mtime_nsec):

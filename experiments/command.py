@@ -11,7 +11,7 @@ from typing import Any
 
 from absl import flags
 
-from experiments import runtime
+from experiments import interrupts, runtime
 from experiments.errors import UserError, brief
 
 Flags = flags.FlagValues
@@ -126,16 +126,17 @@ class Command:
 
     def run(self, arguments: Sequence[str] | None = None) -> None:
         arguments = sys.argv[1:] if arguments is None else arguments
+        runtime.print_any_text()
         if {"--help", "-h", "--helpshort", "--helpfull"} & set(arguments):
             print(self.help())
             return
-        from data import DataError
-
         try:
-            self.parse(arguments)
-            runtime.start_tensorflow()
-            self._main(self.flags)
-        except (UserError, DataError) as error:
+            with interrupts.ending_at_once():
+                self.parse(arguments)
+                runtime.start_tensorflow()
+                runtime.import_libraries()
+            self._run_main()
+        except UserError as error:
             sys.exit(f"error: {error}")
         except BrokenPipeError:  # The reader of our output has left, as `head` does.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -147,3 +148,12 @@ class Command:
         except KeyboardInterrupt:
             note("Interrupted.")
             sys.exit(130)
+
+    def _run_main(self) -> None:
+        from data import DataError
+
+        try:
+            with interrupts.as_keyboard_interrupt():
+                self._main(self.flags)
+        except DataError as error:
+            raise UserError(str(error)) from error

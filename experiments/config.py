@@ -10,17 +10,21 @@ import keras
 import capsules
 from capsules import checks
 from capsules.base import ImageModel
+from capsules.group.hparams import GroupHParams
+from capsules.intake import Intake
 from data import Preprocessing, Source
 from experiments.errors import UserError, blame_settings
 from experiments.modes import MODES
 
 # Raise this when an older release could misread a run, and migrate in `from_json`.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Model settings that leave the numbers alone.
+FREE_HPARAMS = ("implementation", "verbose")
 
 
 @dataclasses.dataclass(frozen=True)
 class DataRecord:
-    """Which images a run was trained on, and how to open them again."""
+    """Which images a run was trained on, and the arguments of `data.load` that open them."""
 
     dataset: str
     data_dir: str | None
@@ -29,17 +33,19 @@ class DataRecord:
     fingerprint: str
     class_names: list[str] | None
     notes: list[str]
+    unsupervised: bool = False
 
     @classmethod
-    def of(cls, source: Source, validate: bool) -> "DataRecord":
+    def of(cls, source: Source, validate: bool, unsupervised: bool) -> "DataRecord":
         return cls(
             dataset=source.dataset,
             data_dir=source.data_dir,
             validate=validate,
             description=source.description,
-            fingerprint=source.train.fingerprint,
+            fingerprint=source.trained_on.fingerprint,
             class_names=None if source.class_names is None else list(source.class_names),
             notes=list(source.notes),
+            unsupervised=unsupervised,
         )
 
 
@@ -74,6 +80,33 @@ class RunConfig:
     def is_framed(self) -> bool:
         return self.model == "FramedCaps"
 
+    @property
+    def intake(self) -> Intake:
+        """The way from any image to this run's model."""
+        shared = {field.name for field in dataclasses.fields(Intake)}
+        settings = {k: value for k, value in vars(self.preprocessing).items() if k in shared}
+        intake = Intake(**settings, any_size=self.is_framed)
+        if self.is_framed and intake.invert:  # Their ground was not the margin's black.
+            return dataclasses.replace(intake, digits=False)
+        # A frame that samples each pixel once sees no margin around digits, so none is added.
+        is_idle = self.is_framed and max(intake.input_size) <= 2 * self.hparams["frame_size"]
+        if is_idle and intake.digits and intake.size == intake.source_size:
+            return dataclasses.replace(intake, pad=0)
+        return intake
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides the run's numbers, by the name of its flag or model setting."""
+        preprocessing = self.preprocessing
+        flags = ("mode", "preset", "seed", "batch_size", "precision", "optimizer")
+        return {
+            **{name: getattr(self, name) for name in flags},
+            **{name: getattr(preprocessing, name) for name in ("pad", "shift", "invert")},
+            "image_size": preprocessing.crop or preprocessing.size,
+            "validate": self.data and self.data.validate,
+            **{name: value for name, value in self.hparams.items() if name not in FREE_HPARAMS},
+        }
+
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"preprocessing": self.preprocessing.to_dict()}
         return {"format_version": FORMAT_VERSION, **fields}
@@ -93,6 +126,10 @@ class RunConfig:
             fields["data"] = fields["data"] and DataRecord(**fields["data"])
             fields["preprocessing"] = Preprocessing.from_dict(fields["preprocessing"])
             fields["hparams"] = all_hparams(fields["model"], fields["hparams"])
+            if version == 1 and fields["model"] == "GroupCapsNet":
+                hparams = GroupHParams(**fields["hparams"])
+                hparams = hparams.as_format_1_meant(fields["preprocessing"].input_shape)
+                fields["hparams"] = dataclasses.asdict(hparams)
             checks.one_of("mode", fields["mode"], MODES)
             for name in ("seed", "batch_size", "max_steps", "save_step", "keep_every"):
                 checks.count(name, fields[name], least=0)

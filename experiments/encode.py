@@ -1,8 +1,8 @@
-"""Writes a run's codes for every image of a data set, in order, to an .npz file.
+"""Writes a run's codes for every image of a data set, in order, to an .npz or .csv file.
 
 It holds latent [N, L, D] and split; mask and support [N, L] and pose where the model has them;
 labels (indices into class_names) and filenames where the data has them; and coupling [N, I, L]
-on request.
+on request. A .csv or .tsv file has the same numbers, with a row for each image.
 """
 
 from absl import flags
@@ -20,13 +20,12 @@ COMMAND.flag(flags.DEFINE_string, "output", "codes.npz", "The file to write.")
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import files
-    from experiments.code_files import holds_codes, write_codes
-    from experiments.runs import Run
+    from experiments import outputs
+    from experiments.code_files import FORMATS, write_codes
+    from experiments.runs import Run, job_of
 
-    output = files.check_output(flags.output, holds_codes)
     (run,) = Run.from_flags(flags)
-    source, preprocessing = run.load_data(flags, quiet=True)
+    source, preprocessing = run.load_data(flags, scoring=False)
     splits = source.splits
     if flags.split not in (None, "all"):
         if flags.split not in splits:
@@ -35,9 +34,11 @@ def main(flags: Flags) -> None:
         splits = {flags.split: splits[flags.split]}
     if flags.couplings and "coupling" not in run.model.activation_names:
         raise UserError(f"--mode={run.config.mode} has no couplings. Leave --couplings out.")
+    job = job_of("encode", [run], [source], flags, "step", "split", "couplings")
+    output = outputs.check_file(flags.output, job, FORMATS)
 
     splits = {name: preprocessing.apply(split) for name, split in splits.items()}
-    shape = write_codes(output, run, splits, source.class_names, flags.couplings)
+    shape = write_codes(output, job, run, splits, source.class_names, flags.couplings)
     print(
         f"Wrote codes {list(shape)} for {source.name} to {output}, from step {run.progress.step}."
     )

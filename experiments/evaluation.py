@@ -45,8 +45,17 @@ class Result:
             "test_set": self.task.scored.name,
             "accuracy": right / count,
             "interval": [round(float(interval.low), 5), round(float(interval.high), 5)],
+            "chance": self.task.chance,
             "test_size": count,
         } | self.details
+
+
+def has_own_classifier(run: Run, source: data.Source) -> bool:
+    """Whether the model was trained to name these very classes."""
+    model, record, names = run.model, run.config.data, source.class_names or ()
+    if model.num_classes is None or getattr(model.hparams, "unsupervised", False):
+        return False
+    return list(names) == record.class_names if record else len(names) == model.num_classes
 
 
 class Evaluator:
@@ -57,19 +66,11 @@ class Evaluator:
         self.codes = CodeCache(run.model, run.path("cache"))
         self._fitted: dict[tuple[str, str], tuple[Extractor, Scorer, Classifier]] = {}
 
-    @property
-    def has_own_classifier(self) -> bool:
-        """Whether the model was trained to name these very classes."""
-        model, record, names = self.run.model, self.run.config.data, self.source.class_names or ()
-        if model.num_classes is None or getattr(model.hparams, "unsupervised", False):
-            return False
-        return list(names) == record.class_names if record else len(names) == model.num_classes
-
     def fitted(self, name: str, images: data.Split) -> tuple[Extractor, Scorer, Classifier]:
         key = name, images.fingerprint
         if key not in self._fitted:
             assert images.labels is not None and self.source.class_names is not None
-            features = features_of(name, self.run, self.codes)
+            features = features_of(name, self.run, self.source, self.codes)
             classifier = self.classifier.with_default_gamma(features.svm_gamma)
             extract = features.prepare(images)
             score = classifier.fit(extract(images), images.labels, len(self.source.class_names))
@@ -90,7 +91,7 @@ class Evaluator:
             if name in CODES and "error" in (outputs := self.codes(task.scored.split)):
                 details["reconstruction_error"] = round(float(outputs["error"].mean()), 4)
             yield Result(task, scores, details | self._provenance())
-        if self.has_own_classifier and set(feature_names) & set(CODES):
+        if has_own_classifier(self.run, self.source) and set(feature_names) & set(CODES):
             scores = self.codes(task.scored.split)["scores"][
                 :, : len(self.source.class_names or ())
             ]

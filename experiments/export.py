@@ -1,6 +1,7 @@
 """Writes a run's encoder as a SavedModel that needs only TensorFlow.
 
-It takes any number of float32 images in [0, 1], at the model's input size:
+It takes any number of float32 images [N, H, W, C] in [0, 1], as they are stored,
+and brings them to the model as `encode` does:
   tf.saved_model.load(FOLDER)(images)["latent"]
 """
 
@@ -15,18 +16,18 @@ COMMAND.flag(flags.DEFINE_string, "output", None, "The folder. By default saved_
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import files
-    from experiments.runs import Run
+    from experiments import files, outputs
+    from experiments.runs import Run, job_of
     from experiments.saved_model import export_encoder
 
     (run,) = Run.from_flags(flags)
-    folder = files.normalise(flags.output or run.path("saved_model"))
-    export_encoder(run, folder)
-    height, width, channels = run.model.image_shape
-    inverted = ", with light and dark swapped" if run.config.preprocessing.invert else ""
+    path = files.normalise(flags.output or run.path("saved_model"))
+    job = job_of("export", [run], [], flags, "step")
+    with outputs.Folder(path, job, has_pictures=False).checked().filling() as folder:
+        export_encoder(run, folder)
     print(
-        f"Wrote the encoder of step {run.progress.step} to {folder}. "
-        f"It takes float32 [N, {height}, {width}, {channels}] in [0, 1]{inverted}."
+        f"Wrote the encoder of step {run.progress.step} to {path}. "
+        "It takes float32 [N, H, W, C] in [0, 1], of any size."
     )
 
 

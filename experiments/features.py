@@ -31,7 +31,7 @@ class Features:
     svm_gamma: float | str
 
 
-def features_of(name: str, run: Run, codes: CodeCache) -> Features:
+def features_of(name: str, run: Run, source: data.Source, codes: CodeCache) -> Features:
     if name in ("pixels", "centred_pixels"):
         return Features(lambda split: _principal_pixels(split, name == "centred_pixels"), "scale")
     if name in framed_controls.DESCRIPTIONS:
@@ -43,7 +43,8 @@ def features_of(name: str, run: Run, codes: CodeCache) -> Features:
         raise UserError(f"--mode={run.config.mode} has no mask. Use --features=latent.")
     preset = PRESETS.get(run.config.preset or "")
     gamma = (preset and preset.svm_gamma) or MODES[run.config.mode].svm_gamma
-    if run.config.hparams.get("routing_type") == "em":  # Its codes are not squashed.
+    # Upstream chose its γ for MNIST, and for squashed codes, which EM's are not.
+    if not source.is_mnist or run.config.hparams.get("routing_type") == "em":
         gamma = "scale"
     if name == "untrained":
         model = dataclasses.replace(run.config, precision="float32").untrained_model()

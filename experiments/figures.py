@@ -1,10 +1,13 @@
 """Draws arrays as figures. It knows no models."""
 
+import os
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import matplotlib
 import matplotlib.patches
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -27,8 +30,31 @@ matplotlib.rcParams.update(
     }
 )
 
+# Matplotlib's own font has no Chinese, Japanese or Korean. These do, where they are installed.
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
+    *("PingFang SC", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"),
+)
+matplotlib.rcParams["font.family"] = [
+    "DejaVu Sans",
+    *(name for name in _FALLBACK_FONTS if name in font_manager.get_font_names()),
+]
+
 _GAP = 2
 _MOST_LABELLED = 30
+_TITLE_LETTERS = 72
+
+
+def legible(text: str) -> str:
+    """A user's text, with escapes for bytes that are not UTF-8 and letters that have no font."""
+    families = matplotlib.rcParams["font.family"]
+    fonts = [font_manager.get_font(font_manager.findfont(family)) for family in families]
+    return "".join(
+        letter
+        if letter == "\n" or any(font.get_char_index(ord(letter)) for font in fonts)
+        else letter.encode("unicode_escape").decode()
+        for letter in os.fsencode(text).decode(errors="backslashreplace")
+    )
 
 
 def save(figure: Figure, path: str) -> None:
@@ -143,7 +169,7 @@ def lifetime_sparsity(
 
 def _label_axis(axes: Axes, which: str, names: Sequence[str]) -> None:
     if len(names) <= _MOST_LABELLED:
-        shown = [name if len(name) <= 24 else name[:23] + "…" for name in names]
+        shown = [name if len(name) <= 24 else name[:23] + "…" for name in map(legible, names)]
         slant = {"rotation": 45, "ha": "right"} if which == "x" and max(map(len, shown)) > 3 else {}
         getattr(axes, f"set_{which}ticks")(range(len(names)), shown, **slant)
 
@@ -166,7 +192,9 @@ def count_matrix(
             colour = "white" if shares[row, column] > 0.55 * shares.max() else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", c=colour, size=7)
     axes.set(xlabel=columns[0], ylabel=rows[0])
-    figure.suptitle(title, wrap=True, size=10)
+    # Matplotlib's own wrapping takes dollar signs for mathematics.
+    lines = (textwrap.fill(line, _TITLE_LETTERS) for line in legible(title).splitlines())
+    figure.suptitle("\n".join(lines), size=10)
     _label_axis(axes, "x", columns[1])
     _label_axis(axes, "y", rows[1])
     return figure

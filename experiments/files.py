@@ -2,12 +2,11 @@
 
 import contextlib
 import csv
-import io
 import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +20,12 @@ gfile = tf.io.gfile
 PARTIAL_PREFIX = ".partial-"
 FILE_ERRORS = (OSError, tf.errors.OpError)
 
-_HEAD_BYTES = 4096
-
 
 def normalise(path: str) -> str:
     if not path:
         raise UserError("A path is empty. Give one, or leave the flag out.")
+    if re.search("[\ud800-\udfff]", path):
+        raise UserError(f"TensorFlow cannot open {path!r}, whose name is not UTF-8. Rename it.")
     return os.path.expanduser(path.removeprefix("file://")).rstrip("/") or "/"
 
 
@@ -56,7 +55,7 @@ def blame_disk(path: str) -> Iterator[None]:
     except FILE_ERRORS as error:
         raise UserError(
             f"Cannot write {path} ({brief(error)}). What was there is unharmed. "
-            "Check for a full disk or missing permissions, and run the command again."
+            "Check the path, its permissions and for a full disk, and run the command again."
         ) from error
 
 
@@ -100,33 +99,6 @@ def claim_folder(folder: str) -> None:
         write_text(join(folder, OUTPUT_MARKER), "")
 
 
-def mentions(word: str) -> Callable[[str], bool]:
-    """A test for `check_output`: whether a JSON file has this key."""
-
-    def test(path: str) -> bool:
-        with gfile.GFile(path, "rb") as file:
-            return f'"{word}":'.encode() in file.read(_HEAD_BYTES)
-
-    return test
-
-
-def check_output(path: str, is_earlier_output: Callable[[str], bool]) -> str:
-    """Refuses a file that cannot or should not be written, before any long work is spent."""
-    path = normalise(path)
-    if gfile.isdir(path):
-        raise UserError(f"--output={path} is a folder. Name a file.")
-    if gfile.exists(path) and gfile.stat(path).length and not is_earlier_output(path):
-        raise UserError(
-            f"{path} exists and this command did not write it, so it is left alone. "
-            "Choose another --output."
-        )
-    if is_local(path):
-        folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise UserError(f"Cannot write {path}: {folder} is no folder that we may write to.")
-    return path
-
-
 def read_bytes(path: str) -> bytes:
     with gfile.GFile(path, "rb") as file:
         return file.read()
@@ -141,14 +113,14 @@ def read_json(path: str) -> Any:
 
 def write_text(path: str, text: str) -> None:
     with writing(path) as draft:
-        Path(draft).write_text(text, encoding="utf-8", errors="replace", newline="")
+        Path(draft).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: str, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def write_csv(path: str, rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: str, rows: Iterable[Sequence[Any]], delimiter: str = ",") -> None:
     """Writes text so that a spreadsheet does not take it for a formula."""
 
     def as_text(cell: Any) -> Any:
@@ -156,6 +128,9 @@ def write_csv(path: str, rows: Iterable[Sequence[Any]]) -> None:
             f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
         )
 
-    text = io.StringIO()
-    csv.writer(text).writerows([as_text(cell) for cell in row] for row in rows)
-    write_text(path, text.getvalue())
+    with (
+        writing(path) as draft,
+        open(draft, "w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file, delimiter=delimiter)
+        writer.writerows([as_text(cell) for cell in row] for row in rows)

@@ -10,11 +10,12 @@ import data
 from capsules import FramedCaps, SparseMask
 from experiments import codes, figures, files, group_figures, poses, probes, protocols
 from experiments.classifiers import Classifier
-from experiments.evaluation import Evaluator
+from experiments.evaluation import Evaluator, has_own_classifier
 from experiments.runs import Run
 from experiments.summaries import read_scalars
 
 DEFAULT_EXAMPLES = 1000
+FILE_NAMES = ("*.png", "*.gif", "equivariance.json")
 
 _SHOWN = 10
 _SWEEP_COLUMNS, _SWEEP_FRAMES = 11, 21
@@ -83,7 +84,8 @@ def draw_comparison(subjects: Sequence[Subject], folder: str) -> None:
         supports |= probes.supports_by_layer(subject.run.model, subject.outputs, subject.caption)
     if supports:
         figures.save(figures.ranked_support(supports), files.join(folder, "ranked_support.png"))
-    if curves := dict(_accuracy_curves(s) for s in subjects if s.can_transform):
+    scored = [s for s in subjects if s.can_transform and not s.source.why_unscored]
+    if curves := dict(map(_accuracy_curves, scored)):
         amounts = {kind: values for kind, (_, values) in _TRANSFORMS.items()}
         title = f"Accuracy on {len(subjects[0].images):,} MNIST digits, warped in one way at a time"
         figure = figures.accuracy_curves(amounts, curves, title)
@@ -196,7 +198,7 @@ def _accuracy_curves(subject: Subject) -> tuple[str, dict[str, np.ndarray]]:
     run, source = subject.run, subject.source
     evaluator = Evaluator(run, source, Classifier())
     name, svm = f"{subject.caption}, own classifier", None
-    if not evaluator.has_own_classifier:
+    if not has_own_classifier(run, source):
         labelled = source.train.take(slice(_LABELS_PER_EXAMPLE * len(subject.images)))
         _, svm, _ = evaluator.fitted("latent", subject.preprocessing.apply(labelled))
         name = f"{subject.caption}, SVM on {len(labelled):,} labels"
@@ -224,7 +226,6 @@ def draw_all(
 ) -> dict[str, dict[str, Any]]:
     """Draws each run, in a folder of its own if there are several, and then their comparison."""
     nest = always_nest or len(subjects) > 1
-    files.claim_folder(folder)
     if len({subject.name for subject in subjects}) < len(subjects):
         for number, subject in enumerate(subjects, 1):
             subject.name += f"-{number}"

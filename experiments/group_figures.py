@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 import data
 from capsules import GroupCapsNet
 from experiments import figures, files, group_measures, probes
-from experiments.classifiers import Classifier
 from experiments.command import note
-from experiments.evaluation import Evaluator
+from experiments.evaluation import has_own_classifier
 
 if TYPE_CHECKING:
     from experiments.gallery import Subject
@@ -30,8 +29,9 @@ def is_group(subject: "Subject") -> bool:
 def _labels(subject: "Subject") -> np.ndarray | None:
     """One class for each image, where the model was trained to name those classes."""
     labels = subject.stored.labels
-    knows_them = Evaluator(subject.run, subject.source, Classifier()).has_own_classifier
-    return labels if knows_them and labels is not None and labels.ndim == 1 else None
+    knows_them = has_own_classifier(subject.run, subject.source)
+    can_score = knows_them and not subject.source.why_unscored
+    return labels if can_score and labels is not None and labels.ndim == 1 else None
 
 
 def draw_run(subject: "Subject", folder: str) -> dict[str, Any]:

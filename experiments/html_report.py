@@ -19,6 +19,7 @@ _EXPLANATIONS = {
     "Accuracy": "Per cent, ± half of the 95% Wilson interval. The published figures are for the "
     "paper's size and the real affNIST. Read each model beside the controls, which learn nothing.",
     "Images": "Generated affine MNIST follows affNIST's recipe, but is not affNIST.",
+    "Differences": "The settings in which the runs differ. A run is named by its mode and seed.",
     "Reconstruction error": "Squared error summed over the pixels of a test image.",
     "Equivariance": "How evenly a picture changes as one atom moves (1 at best), and how well a "
     "linear map of the top capsule recovers each parameter of a digit's transform.",
@@ -49,7 +50,8 @@ def write_report(path: str, results: dict[str, Any], figures: str, modes: Sequen
         *(f"<p><b>{html.escape(text)}</b></p>" for text in notes),
     ]
     for heading, table in tables.all_tables(results).items():
-        parts.append(f"<h2>{heading}</h2><p>{_EXPLANATIONS[heading]}</p>{tables.as_html(table)}")
+        if table[1:]:
+            parts += [f"<h2>{heading}</h2><p>{_EXPLANATIONS[heading]}</p>", tables.as_html(table)]
     sections = {"Figures": figures} | {mode: files.join(figures, mode) for mode in modes}
     for heading, folder in sections.items():
         if pictures := _pictures(folder):

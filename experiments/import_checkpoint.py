@@ -36,17 +36,17 @@ def main(flags: Flags) -> None:
     folder = files.normalise(flags.run_dir)
     checkpoints = Checkpoints(folder)
     stored = runs.read_config(folder)
-    if stored is not None and (stored.data is not None or checkpoints.steps()):
+    if stored is not None and (stored.data is not None or checkpoints.paths()):
         raise UserError(f"{folder} already holds a run. Choose another --run_dir.")
     config, model = convert(
         files.normalise(flags.checkpoint),
-        flags.mode,
+        flags.mode if flags["mode"].present else None,
         flags.hparams_override,
         parse_size(flags.image_size),
     )
     with sole_trainer(folder):
         runs.write_config(folder, config)
-        checkpoints.save(model, Progress(config.max_steps))
+        checkpoints.save(model, Progress(config.max_steps), config.intake)
     runs.remember_as_latest(folder)
     print(
         f"Imported step {config.max_steps} of a {config.mode} model for images of "

@@ -1,16 +1,19 @@
 """From `train`'s flags, and any run already in the folder, to a checked configuration."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+import capsules
 import data
-from experiments import files, runs
+from capsules.group.hparams import DIGIT_SIDE, GroupHParams
+from experiments import files, run_input, runs
 from experiments.checkpoints import Checkpoints
 from experiments.command import Flags
-from experiments.config import DataRecord, RunConfig, all_hparams
+from experiments.config import FREE_HPARAMS, DataRecord, RunConfig, all_hparams
 from experiments.errors import UserError, blame_settings
 from experiments.modes import MODES, PRESETS
 from experiments.overrides import parse_overrides, parse_size
@@ -20,8 +23,6 @@ _FIXED_FLAGS = (
     *("mode", "preset", "seed", "batch_size", "precision", "optimizer", "validate"),
     *("image_size", "pad", "shift", "invert"),
 )
-# Model settings that leave the numbers alone.
-_FREE_HPARAMS = ("implementation", "verbose")
 _RUNTIME_BYTES = 2**30
 
 
@@ -53,7 +54,7 @@ def plan_run(flags: Flags) -> Plan:
         if "validate" not in given:
             settings["validate"] = stored.data.validate
         if dataset in (None, stored.data.dataset):
-            runs.check_data_is_there(str(folder), stored.data)
+            run_input.check_data_is_there(str(folder), stored.data)
             dataset, data_dir = stored.data.dataset, data_dir or stored.data.data_dir
 
     mode, preset = MODES[settings["mode"]], PRESETS[settings["preset"]]
@@ -67,32 +68,43 @@ def plan_run(flags: Flags) -> Plan:
     overrides = parse_overrides(
         "hparams_override", flags.hparams_override, all_hparams(model, hparams)
     )
-    all_hparams(model, hparams | overrides)  # Before the wait for the data.
-    source = data.load(
+    with blame_settings():  # Before the wait for the data.
+        unsupervised = getattr(capsules, model)(**hparams | overrides).num_classes is None
+    load = functools.partial(
+        data.load,
         dataset,
         data_dir,
         validate=settings["validate"],
         seed=settings["seed"],
         download=flags.download,
     )
+    source = load(unsupervised=unsupervised)
     if mode.classes_setting and source.class_names:
         hparams[mode.classes_setting] = len(source.class_names)
     if folder is None:
         folder = runs.default_folder(settings["mode"], settings["preset"], source, settings["seed"])
         folder += "-validate" if settings["validate"] else ""
         stored = runs.read_config(folder)
+    record = stored.data if stored and Checkpoints(folder).paths() else None
+    if record and record.fingerprint != source.trained_on.fingerprint:
+        unsupervised = record.unsupervised  # A stored run keeps its split.
+        source = load(unsupervised=unsupervised)
 
     preprocessing = _preprocessing(source, settings, stored if is_named else None)
+    max_steps = flags.max_steps or preset.max_steps
+    if settings["preset"] in mode.spanning:
+        hparams["decay_steps"] = max_steps
+    hparams |= _suited(all_hparams(model, hparams | overrides), settings["preset"], preprocessing)
     config = RunConfig(
         mode=settings["mode"],
         preset=settings["preset"],
         model=model,
         hparams=all_hparams(model, hparams | overrides),
-        data=DataRecord.of(source, settings["validate"]),
+        data=DataRecord.of(source, settings["validate"], unsupervised),
         preprocessing=preprocessing,
         seed=settings["seed"],
         batch_size=settings["batch_size"] or preset.batch_size,
-        max_steps=flags.max_steps or preset.max_steps,
+        max_steps=max_steps,
         save_step=flags.save_step or preset.save_step,
         keep_every=flags.keep_every or 0,
         precision=settings["precision"],
@@ -124,16 +136,17 @@ def _preprocessing(
     )
 
 
-def _fixed_values(config: RunConfig) -> dict[str, Any]:
-    """What each flag or model setting comes to in this configuration."""
-    preprocessing = config.preprocessing
-    return {
-        **{name: getattr(config, name) for name in _FIXED_FLAGS if hasattr(config, name)},
-        **{name: getattr(preprocessing, name) for name in ("pad", "shift", "invert")},
-        "image_size": preprocessing.crop or preprocessing.size,
-        "validate": config.data and config.data.validate,
-        **{name: value for name, value in config.hparams.items() if name not in _FREE_HPARAMS},
-    }
+def _suited(hparams: dict[str, Any], preset: str, preprocessing: data.Preprocessing) -> dict:
+    """The defaults that follow from the other settings and from the images."""
+    suited: dict[str, Any] = {}
+    if preset == "tiny" and (layers := hparams.get("num_latent_layers", 1)) > 1:
+        # A short run cannot learn through several full masks, so they share one's steepness.
+        suited["mask_gamma"] = hparams["mask_gamma"] / layers
+    is_unscaled = preprocessing.digits and preprocessing.size == preprocessing.source_size
+    if "window" in hparams and is_unscaled and preprocessing.input_shape == (40, 40, 1):
+        # The rest is room for shifts, which the window undoes.
+        suited["window"] = GroupHParams(**hparams).window_around(DIGIT_SIDE)
+    return suited
 
 
 def _continued(
@@ -146,7 +159,7 @@ def _continued(
     """
     assert stored.data is not None and wanted.data is not None
     choices = {"mode", "preset", *wanted.chosen, *([] if is_named else stored.chosen)}
-    old, new = _fixed_values(stored), _fixed_values(wanted)
+    old, new = stored.settings, wanted.settings
     differences = [
         f"{name} is {old[name]} there and {new[name]} here"
         for name in old
@@ -165,7 +178,9 @@ def _continued(
     lengths = {"max_steps", "save_step", "keep_every"} & (
         given if is_named else given | {"max_steps"}
     )
-    free = {name: wanted.hparams[name] for name in _FREE_HPARAMS if name in wanted.chosen}
+    free = {name: wanted.hparams[name] for name in FREE_HPARAMS if name in wanted.chosen}
+    if "max_steps" in lengths:
+        free |= _schedule_for(stored, wanted)
     return dataclasses.replace(
         stored,
         hparams=stored.hparams | free,
@@ -174,6 +189,17 @@ def _continued(
         ),
         **{name: getattr(wanted, name) for name in lengths},
     )
+
+
+def _schedule_for(stored: RunConfig, wanted: RunConfig) -> dict[str, int]:
+    """The stored run's `decay_steps`, if it is to follow the new length."""
+    is_chosen = "decay_steps" in (*stored.chosen, *wanted.chosen)
+    if is_chosen or stored.preset not in MODES[stored.mode].spanning:
+        return {}
+    span = stored.hparams["decay_steps"]
+    # In format 1 the schedule is the preset's, whatever the length. It stays until it is outgrown.
+    is_outgrown = wanted.max_steps > max(span, stored.max_steps)
+    return {"decay_steps": wanted.max_steps} if span == stored.max_steps or is_outgrown else {}
 
 
 def available_memory() -> int:
@@ -193,6 +219,11 @@ def _check_fits(config: RunConfig, source: data.Source) -> None:
             raise UserError(
                 f"--mode={config.mode} needs labels with these settings, and {source.name} has "
                 "none. Use --mode=sparse, or give labelled data."
+            )
+        if source.labels_are_identifiers:
+            raise UserError(
+                f"Most images of {source.name} have a label of their own, so its labels are "
+                "identifiers and no classes. Use --mode=sparse, or label them by class."
             )
         if model.num_classes < len(source.class_names):
             raise UserError(

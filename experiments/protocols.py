@@ -18,6 +18,7 @@ _ROTATIONS = {
     "right_angles": ("at 0°, 90°, 180° and 270°", (0, 90, 180, 270)),
     "rotated": ("at random angles", None),
 }
+_MOST_CLASSES = 2000  # The SVM's time and memory grow with the square of this.
 _PAPER_FIT, _PAPER_SCORED = 60_000, 10_000
 _GENERATED_FIT_PASSES, _ALL_PASSES = 6, 32
 # Fixed, so that all runs are scored on the same images.
@@ -33,6 +34,14 @@ class Task(NamedTuple):
     protocol: str
     fit: Images
     scored: Images
+
+    @property
+    def chance(self) -> float:
+        """The most that can be had without looking at the images: the commonest answer's share."""
+        labels = self.scored.split.labels
+        assert labels is not None
+        answers = np.sort(labels.reshape(len(labels), -1), axis=1)
+        return float(np.unique(answers, axis=0, return_counts=True)[1].max() / len(labels))
 
 
 def can_transform(source: data.Source, preprocessing: data.Preprocessing) -> bool:
@@ -76,6 +85,23 @@ class Protocols:
                 f"{source.name} has no labels to score. Pass labelled images as --dataset, "
                 "or get the codes from `python -m experiments.encode`."
             )
+        if source.labels_are_identifiers:
+            raise UserError(
+                f"Most images of {source.name} have a label of their own, so its labels are "
+                "identifiers and no classes. Label the images by class."
+            )
+        if (classes := len(source.class_names or ())) > _MOST_CLASSES:
+            raise UserError(
+                f"{source.name} has {classes:,} classes, and the limit is {_MOST_CLASSES:,}. "
+                "Score a part of them, or get the codes from `python -m experiments.encode`."
+            )
+        if source.why_unscored:
+            raise UserError(source.why_unscored)
+        if protocol == "mnist" and not source.is_mnist:
+            raise UserError(
+                f"--protocol=mnist is for --dataset=mnist or mnist_sample, and this is "
+                f"{source.name}. Use --protocol=own."
+            )
         fit, scored = (
             Images(source.description, source.train),
             Images(source.description, source.test),
@@ -101,6 +127,11 @@ class Protocols:
             turned = data.rotated_digits(scored.split, seed=_TEST_SEED, degrees=degrees)
             scored = Images(f"{scored.name}, {how}", turned)
         return Task(protocol, Images(fit.name, self.preprocessing.apply(fit_split)), scored)
+
+    @property
+    def has_real_affnist(self) -> bool:
+        """Whether the transformed digits would be affNIST's. It reads no file."""
+        return self.allow_real and self.source.is_mnist and data.affnist.is_in(self.affnist_dir)
 
     def _real(self, which: str) -> data.Split | None:
         if not self.allow_real:

@@ -1,11 +1,11 @@
 """Results as a table on screen, and as files in the run's folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from experiments import figures, files
+from experiments import figures, files, tables
 from experiments.evaluation import Result
 from experiments.tables import Row
 
@@ -22,18 +22,28 @@ def aligned(lines: Sequence[Sequence[object]]) -> str:
 def table(rows: Sequence[Row]) -> str:
     several = len({row["run"] for row in rows}) > 1
     header = ["run", "step", "protocol", "features", "classifier", "accuracy", "95% interval"]
-    lines = [[*header, "fitted", "scored", "test set"]]
+    lines = [[*header, "chance", "fitted", "scored", "settings", "test set"]]
     for row in rows:
         low, high = row["interval"]
+        settings = row.get("classifier_settings") or {}
         lines.append(
             [
                 *(row["run"], "–" if row["step"] is None else row["step"]),
                 *(row["protocol"], row["features"], row["classifier"]),
                 *(f"{row['accuracy']:.2%}", f"{100 * low:.1f}–{100 * high:.1f}"),
-                *(row.get("train_size", "–"), row["test_size"], row["test_set"]),
+                *(f"{row['chance']:.2%}", row.get("train_size", "–"), row["test_size"]),
+                ",".join(f"{name}={value}" for name, value in settings.items()) or "–",
+                row["test_set"],
             ]
         )
-    return aligned(lines if several else [line[1:] for line in lines])
+    scores = aligned(lines if several else [line[1:] for line in lines])
+    return scores + differences({row["run"]: row for row in rows if row["run"] != "ensemble"})
+
+
+def differences(runs: Mapping[str, Row]) -> str:
+    """To follow a table of these runs: the settings in which they differ, if there are any."""
+    lines = tables.differences_table(runs)
+    return f"\n\nThe runs differ in:\n{aligned(lines)}" if lines[1:] else ""
 
 
 def save_details(result: Result, class_names: Sequence[str], folder: str) -> None:

@@ -60,13 +60,13 @@ def _rows(run: "Run", features: list[str], flags: Flags) -> list[dict[str, Any]]
             if key not in done:
                 done[key] = [result.row() for result in evaluator.results(task, [name])]
                 files.write_json(path, done)
-            rows += done[key]
+            rows += [row | {"chance": task.chance} | run.provenance() for row in done[key]]
     return rows
 
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import files, reports, tables
+    from experiments import files, outputs, reports, tables
     from experiments.gallery import DEFAULT_EXAMPLES, Subject, draw_all
     from experiments.html_report import write_report
     from experiments.runs import RUNS_ROOT
@@ -74,10 +74,10 @@ def main(flags: Flags) -> None:
     modes = chosen(flags, "modes", CONDITIONS) or list(CONDITIONS)
     seeds = chosen_seeds(flags)
     folder = files.normalise(flags.output or files.join(RUNS_ROOT, f"report-{flags.preset}"))
-    path = files.check_output(files.join(folder, "results.json"), files.mentions("protocol"))
-    report = files.check_output(
-        files.join(folder, "report.html"), lambda _: files.gfile.exists(path)
-    )
+    # More seeds, modes or steps are the same job: the runs keep every row that they have had.
+    job = outputs.Job("reproduce", choices={"preset": flags.preset, "dataset": flags.dataset})
+    output = outputs.Folder(folder, job, ("results.json", "report.html", "figures/*")).checked()
+    path, report = files.join(folder, "results.json"), files.join(folder, "report.html")
     passed_on = ("preset", "dataset", "data_dir", "max_steps")
     shared = [f"--{name}={flags[name].value}" for name in passed_on if flags[name].value]
 
@@ -94,12 +94,16 @@ def main(flags: Flags) -> None:
     if results.get("rows") != rows or not files.gfile.isdir(figures):
         examples = min(flags.test_size or DEFAULT_EXAMPLES, DEFAULT_EXAMPLES)
         subjects = [Subject(run, *run.load_data(), examples) for run in first_runs.values()]
-        # Nested even for one mode, or its figures would linger in a later report of several.
-        results = {"rows": rows, "equivariance": draw_all(subjects, figures, always_nest=True)}
-        files.write_json(path, results)
-    write_report(report, results, figures, modes)
+        with output.filling() as draft:
+            # Nested even for one mode, or its figures would linger in a later report of several.
+            measures = draw_all(subjects, files.join(draft, "figures"), always_nest=True)
+            results = {"rows": rows, "equivariance": measures}
+            files.write_json(files.join(draft, "results.json"), results)
+    with outputs.writing(report, job) as draft:
+        write_report(draft, results, figures, modes)
     for table in (tables.accuracy_table(rows), tables.protocol_table(rows)):
         print(f"\n{reports.aligned(table)}")
+    print(reports.differences(tables.runs_in(rows)).removeprefix("\n"))
     print(f"\nThe report is {report}, and its rows are in {path}.")
 
 

@@ -13,6 +13,8 @@ import data
 from capsules.base import ImageModel
 from experiments import adversarial, codes, probes
 from experiments.adversarial import Victim
+from experiments.evaluation import OWN_CLASSIFIER
+from experiments.figures import legible
 from experiments.tables import Row, Table
 
 ATTACKS = {"noise": "Noise", "fgsm": "FGSM", "pgd": "PGD", "transfer": "Transfer", "worst": "Worst"}
@@ -22,22 +24,33 @@ UNBOUNDED = 1.0
 _STAND_IN_STEPS, _STAND_IN_BATCH = 500, 64
 _LARGEST_BATCH = 128
 _LEAST_FOOLED = 10
+_LOGIT_SPREAD = 5
 _SLACK = 0.02  # Of accuracy, before a difference counts as a sign of masked gradients.
 
 
-def victim_of(model: ImageModel, labelled: data.Split) -> Victim:
+def victim_of(model: ImageModel, labelled: data.Split, own_classes: int = 0) -> Victim:
+    """The model's own classifier if it has `own_classes`, and else a linear one on its codes."""
     assert labelled.labels is not None
+    batch_size = min(_LARGEST_BATCH, probes.batch_size_for(model))
+    if not own_classes:
+        latent = codes.encode(model, labelled, ["latent"])["latent"]
+        return Victim.logistic(
+            lambda x: model.encoder_outputs(x)["latent"], latent, labelled.labels, batch_size
+        )
+    # Lengths and activations lie close together. Spread like logits, the nearest rival stands out.
+    scores = codes.encode(model, labelled.take(slice(_LARGEST_BATCH)), ["scores"])["scores"]
+    gain = _LOGIT_SPREAD / (float(scores.std()) or 1)
     return Victim(
-        lambda images: model.encoder_outputs(images)["latent"],
-        codes.encode(model, labelled, ["latent"])["latent"],
-        labelled.labels,
-        min(_LARGEST_BATCH, probes.batch_size_for(model)),
+        lambda images: gain * model.encoder_outputs(images)["scores"][:, :own_classes],
+        np.arange(own_classes),
+        OWN_CLASSIFIER,
+        batch_size,
     )
 
 
 def pixel_victim(labelled: data.Split) -> Victim:
     assert labelled.labels is not None
-    return Victim(lambda images: images, labelled.read(slice(None)), labelled.labels)
+    return Victim.logistic(lambda images: images, labelled.read(slice(None)), labelled.labels)
 
 
 def stand_in_cnn(labelled: data.Split, classes: int, seed: int) -> ImageModel:
@@ -88,7 +101,8 @@ class Trial:
         altered = self._altered(victim, epsilon)
         is_right |= {name: victim.is_right(x, self.labels) for name, x in altered.items()}
         is_right["worst"] = np.all(list(is_right.values()), axis=0)
-        row: Row = {"epsilon": epsilon} | {name: float(x.mean()) for name, x in is_right.items()}
+        row: Row = {"classifier": victim.head, "epsilon": epsilon}
+        row |= {name: float(x.mean()) for name, x in is_right.items()}
         fooled = is_right["clean"] & ~is_right["pgd"]
         can_draw = model is not None and "reconstruction" in model.activation_names
         if model is not None and can_draw and fooled.sum() >= _LEAST_FOOLED:
@@ -124,13 +138,16 @@ def masking_signs(rows: Sequence[Row]) -> list[str]:
     return signs
 
 
-def table(rows: Sequence[Row]) -> Table:
-    lines = [["Model", "ε", "Clean", *ATTACKS.values(), "AUC, PGD", "AUC, noise"]]
+def table(rows: Sequence[Row], chance: float) -> Table:
+    lines = [["Model", "Classifier", "ε", "Clean", *ATTACKS.values(), "AUC, PGD", "AUC, noise"]]
     for row in rows:
         shares = [f"{100 * row[k]:.1f}" if k in row else "–" for k in ("clean", *ATTACKS)]
         areas = [f"{row[k]:.2f}" if k in row else "–" for k in ("pgd_auc", "noise_auc")]
-        lines.append([row["model"], f"{row['epsilon']:g}", *shares, *areas])
-    return lines
+        lines.append([row["model"], row["classifier"], f"{row['epsilon']:g}", *shares, *areas])
+    return [
+        *lines,
+        ["chance", "–", "–", *[f"{100 * chance:.1f}"] * (1 + len(ATTACKS)), "0.50", "0.50"],
+    ]
 
 
 def figure(rows: Sequence[Row], title: str) -> Figure:
@@ -145,7 +162,7 @@ def figure(rows: Sequence[Row], title: str) -> Figure:
             if name in own[0]:
                 points = [(0, own[0]["clean"]), *((row["epsilon"], row[name]) for row in own)]
                 epsilons, accuracies = np.transpose(points)
-                axes.plot(epsilons, 100 * accuracies, marker=".", label=model, **style)
+                axes.plot(epsilons, 100 * accuracies, marker=".", label=legible(model), **style)
     titles = ATTACKS | {
         "noise": "Random noise",
         "transfer": "From the CNN",

@@ -2,27 +2,30 @@
 
 import contextlib
 import dataclasses
-import functools
+import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import data
 from capsules.base import ImageModel
 from capsules.pretrained import MODEL_FILE, load_pretrained
-from experiments import files
+from experiments import files, run_input
 from experiments.checkpoints import Checkpoints, Progress
 from experiments.command import Flags, note
-from experiments.config import DataRecord, RunConfig
+from experiments.config import RunConfig
 from experiments.errors import UserError
 from experiments.locks import LOCK_NAME
+from experiments.outputs import Job
 
 RUNS_ROOT = "runs"
 CONFIG_NAME = "config.json"
 
 # Names the run that was trained last from this working folder, wherever it lies.
 _LATEST = Path(RUNS_ROOT, ".latest")
-_LARGEST_FRAMED_SIDE = 256
 _CLUTTER = (LOCK_NAME, files.OUTPUT_MARKER, ".DS_Store", "Thumbs.db")
 
 
@@ -72,7 +75,8 @@ def _latest() -> str:
             f"There is no run under {RUNS_ROOT}/ yet. Train one with "
             "`python -m experiments.train --preset=tiny`, or pass --run_dir."
         )
-    return str(max((path.parent for path in found), key=lambda run: run.stat().st_mtime))
+    # Only training writes this file. Scoring touches the folder.
+    return str(max(found, key=lambda path: path.stat().st_mtime).parent)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +87,7 @@ class Run:
     config: RunConfig
     model: ImageModel
     progress: Progress
+    trained_images: np.ndarray | None
     is_pretrained: bool = False
 
     @classmethod
@@ -97,7 +102,8 @@ class Run:
         record = files.read_json(path)
         config, progress = RunConfig.from_json(record["config"], path), record["progress"]
         folder = files.join(RUNS_ROOT, "pretrained")  # For its scores and figures.
-        return [cls(folder, config, load_pretrained(), Progress(**progress), is_pretrained=True)]
+        seen = np.load(MODEL_FILE.with_suffix(".npy"))
+        return [cls(folder, config, load_pretrained(), Progress(**progress), seen, True)]
 
     @classmethod
     def open(cls, folder: str | None, step: int | None = None) -> "Run":
@@ -107,13 +113,13 @@ class Run:
             raise UserError(f"There is no run in {folder}. Check --run_dir, or train one there.")
         # Half precision is for training. Codes are always computed in full.
         model = dataclasses.replace(config, precision="float32").untrained_model()
-        progress = Checkpoints(folder).restore(model, step)
-        if progress is None:
+        restored = Checkpoints(folder).restore(model, step)
+        if restored is None:
             raise UserError(
                 f"{folder} has no checkpoint yet; its first comes at step "
                 f"{min(config.save_step, config.max_steps)}. Wait for it, or train it again."
             )
-        run = cls(folder, config, model, progress)
+        run, progress = cls(folder, config, model, *restored), restored.progress
         unfinished = f" of {config.max_steps}" if progress.step < config.max_steps else ""
         note(f"Using {folder} ({config.mode}) at step {progress.step}{unfinished}.")
         return run
@@ -132,71 +138,20 @@ class Run:
             "step": self.progress.step,
             "training_seconds": round(self.progress.seconds),
             "trained_on": config.data.description if config.data else "unknown (imported)",
+            "run_settings": json.loads(json.dumps(config.settings)),  # As it reads back.
         }
 
     def load_data(
-        self, flags: Flags | None = None, quiet: bool = False
+        self, flags: Flags | None = None, scoring: bool = True
     ) -> tuple[data.Source, data.Preprocessing]:
-        """The images that the data flags name, or else the run's own, and their way in.
-
-        `quiet` keeps back the notes on hold-outs, for a command that makes no use of them.
-        """
-        record = None if self.is_pretrained else self.config.data
-        preprocessing = self.config.preprocessing
-        dataset, data_dir, download, validate = None, None, False, False
-        if flags is not None:
-            dataset, data_dir, download = flags.dataset, flags.data_dir, flags.download
-            if flags.invert is not None:
-                preprocessing = dataclasses.replace(preprocessing, invert=flags.invert)
-        is_own = record is not None and _names_same(dataset, record.dataset)
-        if record is not None and is_own:
-            dataset, validate = record.dataset, record.validate
-            data_dir = data_dir or record.data_dir
-            check_data_is_there(self.folder, record)
-        load = functools.partial(
-            data.load, dataset, data_dir, seed=self.config.seed, download=download
-        )
-        if record is not None and record.validate and not is_own:
-            # The run's own images, moved elsewhere, keep their validation split.
-            with contextlib.suppress(data.DataError):
-                validate = load(validate=True).train.fingerprint == record.fingerprint
-        source = load(validate=validate)
-        notes = list(source.notes)
-        if not self.config.is_framed:
-            notes += preprocessing.hints(source.train)
-        elif not (is_own or source.is_mnist):
-            preprocessing = _at_own_size(source, preprocessing)
-            self.model.image_shape = preprocessing.input_shape  # The size that it draws at.
-        if record is not None and is_own:
-            if source.train.fingerprint == record.fingerprint:
-                notes = [*record.notes, *notes]
-            else:
-                notes.append(
-                    f"Warning: {dataset} has changed since training, so test images may be "
-                    "among those that the model was trained on."
-                )
-        source = dataclasses.replace(source, notes=tuple(dict.fromkeys(notes)))
-        for text in source.notes:
-            if not (quiet and "held out" in text):
-                note(text)
-        return source, preprocessing
+        return run_input.open_images(self, flags, scoring)
 
 
-def _at_own_size(source: data.Source, trained: data.Preprocessing) -> data.Preprocessing:
-    """A framed model takes any size, and finds the ground at the border, which padding hides."""
-    height, width, _ = source.train.image_shape
-    shrink = max(1, height / _LARGEST_FRAMED_SIDE, width / _LARGEST_FRAMED_SIDE)
-    size = max(1, round(height / shrink)), max(1, round(width / shrink))
-    return data.Preprocessing(size, trained.channels, invert=trained.invert)
-
-
-def check_data_is_there(folder: str, record: DataRecord) -> None:
-    if os.path.isabs(record.dataset) and not os.path.exists(record.dataset):
-        raise UserError(
-            f"{folder} was trained on {record.dataset}, which is gone. "
-            "Give its new place, or other images, as --dataset."
-        )
-
-
-def _names_same(given: str | None, recorded: str) -> bool:
-    return given is None or recorded in (given, os.path.abspath(os.path.expanduser(given)))
+def job_of(
+    command: str, runs: Sequence[Run], sources: Sequence[data.Source], flags: Flags, *names: str
+) -> Job:
+    """The job of a command on these runs and images, and the flags that also decide its result."""
+    folders = ["pretrained://" if run.is_pretrained else run.folder for run in runs]
+    choices = {name: flags[name].value for name in ("invert", *names) if name in flags}
+    choices["dataset"] = [(source.dataset, source.data_dir) for source in sources]
+    return Job(command, folders, choices)

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import importlib
+import io
 import logging
 import os
 import sys
@@ -26,6 +28,18 @@ def _held_back_stderr() -> Iterator[None]:
         finally:
             os.dup2(screen, 2)
             os.close(screen)
+
+
+def print_any_text() -> None:
+    """Escapes what the output's encoding lacks, as Python does for stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def import_libraries() -> None:
+    """Imports Keras, NumPy and scikit-learn, which every command goes on to need."""
+    for name in ("capsules", "data"):
+        importlib.import_module(name)
 
 
 @functools.cache

@@ -5,6 +5,11 @@ from typing import NamedTuple
 
 from experiments.tables import Row, Table
 
+# The studies are of the paper's method, so they undo what makes the tiny preset quick.
+FAITHFUL_TINY = (
+    "prime_stride=2,decoder_units=[64,128],learning_rate=0.001,start_at_mean=false,mask_gamma=12"
+)
+
 
 class Variant(NamedTuple):
     name: str
@@ -26,7 +31,7 @@ def _band(capsules: int) -> list[Variant]:
     size = _unless_default("num_latent_capsules", capsules, 16)
     variants = [
         Variant(f"{capsules}, dense", "dense", size),
-        Variant(f"{capsules}, sparse, fixed band", settings=size),
+        Variant(f"{capsules}, sparse, fixed band", settings=f"{size},auto_band=false"),
         Variant(f"{capsules}, sparse, own band", settings=f"{size},auto_band=true"),
     ]
     return variants if size else [variants[0], Variant(f"{capsules}, sparse, either band")]
@@ -75,4 +80,5 @@ def table(study: str, rows: Sequence[Row]) -> Table:
         for key, form in (_LAYER_COLUMNS[name] for name in shown):
             line.append(", ".join(form.format(layer[key]) for layer in row["layers"]))
         lines.append(line)
-    return lines
+    chance = [f"{100 * share:.1f}" for share in rows[0]["chance"].values()]
+    return [*lines, ["chance", "–", *chance, *["–"] * (1 + len(shown))]]

@@ -59,6 +59,7 @@ def _measure(run: "Run", features: str, flags: Flags) -> Row:
         **run.provenance(),
         **{name: scored["mnist"][name] for name in (*sizes, "reconstruction_error")},
         "accuracy": {name: row["accuracy"] for name, row in scored.items()},
+        "chance": {name: row["chance"] for name, row in scored.items()},
         "layers": measure_layers(run.model, next(iter(shifted))["images"].numpy()),
     }
 
@@ -67,10 +68,12 @@ def _row(variant: studies.Variant, seed: int, folder: str, flags: Flags) -> Row:
     from experiments import files
 
     passed_on = ("preset", "dataset", "data_dir", "max_steps")
+    shared = studies.FAITHFUL_TINY if flags.preset == "tiny" else ""
     run = train.trained(
         [
             *(f"--{name}={flags[name].value}" for name in passed_on if flags[name].value),
-            *(f"--mode={variant.mode}", f"--hparams_override={variant.settings}", f"--seed={seed}"),
+            *(f"--mode={variant.mode}", f"--seed={seed}"),
+            f"--hparams_override={shared},{variant.settings}",
             f"--save_step={max(1, flags.max_steps // 3)}",
             f"--run_dir={files.join(folder, f'{variant.folder}-seed{seed}')}",
         ]
@@ -82,26 +85,29 @@ def _row(variant: studies.Variant, seed: int, folder: str, flags: Flags) -> Row:
         )
     name = f"{variant.features}-{flags.train_size}-{flags.test_size}-step-{run.progress.step}"
     path = run.path("evaluation", f"study-{name}.json")
-    if not files.gfile.exists(path):
+    if not files.gfile.exists(path) or "chance" not in files.read_json(path):
         files.write_json(path, _measure(run, variant.features, flags))
     return {"variant": variant.name, "settings": variant.settings} | files.read_json(path)
 
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import files, reports
+    from experiments import files, outputs, reports
     from experiments.runs import RUNS_ROOT
 
     folder = files.normalise(flags.output or files.join(RUNS_ROOT, f"study-{flags.preset}"))
+    # More seeds or steps are the same job: the runs keep every row that they have had.
+    job = outputs.Job("study", choices={"preset": flags.preset, "dataset": flags.dataset})
     paths = {
-        name: files.check_output(files.join(folder, f"{name}.json"), files.mentions("variant"))
+        name: outputs.check_file(files.join(folder, f"{name}.json"), job, [".json"])
         for name in chosen(flags, "studies", list(STUDIES)) or STUDIES
     }
     seeds, tables = chosen_seeds(flags), []
     for name, path in paths.items():
         rows = [_row(variant, seed, folder, flags) for variant in STUDIES[name] for seed in seeds]
-        files.write_json(path, rows)
-        tables.append(f"{path}:\n{reports.aligned(studies.table(name, rows))}")
+        outputs.write_json(path, job, rows)
+        differences = reports.differences({row["variant"]: row for row in rows[:: len(seeds)]})
+        tables.append(f"{path}:\n{reports.aligned(studies.table(name, rows))}{differences}")
     print("", *tables, sep="\n\n")
     print("\nAccuracy is in per cent, and affine is on generated affine MNIST.")
 

@@ -20,6 +20,11 @@ FEATURES = (
     *("latent", "masked", "pixels", "centred_pixels", "untrained"),
     *("framed_pixels", "framed_edges"),
 )
+# The flags that change a result without showing in its file's name.
+_SETTINGS = (
+    *("svm_hparams_override", "logistic_hparams_override", "all_cases"),
+    *("train_size", "test_size", "labels_per_class"),
+)
 
 COMMAND = Command("svm_eval", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
@@ -45,7 +50,12 @@ _flag(
     ["svm", "logistic", "clusters"],
     "What to fit. clusters uses the labels only to name the clusters that it has found.",
 )
-_flag(flags.DEFINE_string, "svm_hparams_override", None, "Changes to C=100,gamma=0.1,tol=0.001.")
+_flag(
+    flags.DEFINE_string,
+    "svm_hparams_override",
+    None,
+    "Changes to C=100,tol=0.001 and gamma: 0.1 for the paper's codes of MNIST, and else scale.",
+)
 _flag(flags.DEFINE_string, "logistic_hparams_override", None, "Changes to C=100,tol=0.001.")
 _count("train_size", None, "Fit on at most this many images.", least=2)
 _count("test_size", None, "Score at most this many images.")
@@ -59,11 +69,11 @@ _flag(flags.DEFINE_string, "output", None, "Also write the rows to this JSON fil
 @COMMAND.main
 def main(flags: Flags) -> None:
     import data
-    from experiments import files, reports
+    from experiments import outputs, reports
     from experiments.classifiers import Classifier
     from experiments.evaluation import Evaluator, ensembles
     from experiments.protocols import Protocols
-    from experiments.runs import Run
+    from experiments.runs import Run, job_of
 
     protocol_names = chosen(flags, "protocol", PROTOCOLS)
     features = chosen(flags, "features", FEATURES)
@@ -72,7 +82,6 @@ def main(flags: Flags) -> None:
         if text is not None and name != flags.classifier:
             raise UserError(f"--{name}_hparams_override needs --classifier={name}.")
     classifier = Classifier.from_flag(flags.classifier, overrides.get(flags.classifier))
-    output = flags.output and files.check_output(flags.output, files.mentions("protocol"))
     if flags.affnist_dir and data.find_affnist(flags.affnist_dir, download=flags.download) is None:
         raise UserError(f"There is no affNIST test set in {flags.affnist_dir}. Add --download.")
 
@@ -101,6 +110,10 @@ def main(flags: Flags) -> None:
             "An ensemble's runs must have the same test images. Train them on one data set, "
             "with a test split of its own."
         )
+    runs, sources = [run for run, _, _ in plans], [source for _, source, _ in plans]
+    # Other protocols or classifiers are the same job, since the runs' reports keep every row.
+    job = job_of("svm_eval", runs, sources, flags)
+    output = flags.output and outputs.check_file(flags.output, job, [".json"])
 
     members = []
     for run, source, tasks in plans:
@@ -110,14 +123,18 @@ def main(flags: Flags) -> None:
     rows = [result.row() for result in [*(ensembles(members) if members[1:] else []), *results]]
     print(reports.table(rows))
     if output:
-        files.write_json(output, rows)
+        outputs.write_json(output, job, rows)
 
-    for (run, source, _), member in zip(plans, members, strict=True):
-        folder = run.path("evaluation", f"{source.name}-step-{run.progress.step}")
+    for (run, source, protocols), member in zip(opened, members, strict=True):
+        job = job_of("svm_eval", [run], [source], flags, *_SETTINGS)
+        job.choices["affnist_dir"] = protocols.has_real_affnist
+        default = run.path("evaluation", f"{source.name}-step-{run.progress.step}")
         try:
-            for result in member:
-                reports.save_details(result, source.class_names or (), folder)
-            print(f"Confusion matrices and per-class reports are in {folder}.")
+            report = outputs.folder_for(None, default, job, ["*"])
+            with report.filling() as folder:
+                for result in member:
+                    reports.save_details(result, source.class_names or (), folder)
+            print(f"Confusion matrices and per-class reports are in {report.path}.")
         except UserError as error:  # The scores stand, even if the run is read-only.
             note(f"Warning: {error}")
 

@@ -1,7 +1,7 @@
 """Rows of results as tables, beside the published figures."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 Row = dict[str, Any]
@@ -56,10 +56,31 @@ def accuracy_table(rows: Sequence[Row]) -> Table:
         table.append(
             [_name(row), *run, *(accuracy_cell(by_protocol.get(name)) for name in _PROTOCOLS)]
         )
+    chance = {row["protocol"]: f"{100 * row['chance']:.2f}" for row in rows}
+    table.append(["chance", "–", "–", "–", *(chance.get(name, "–") for name in _PROTOCOLS)])
     for (mode, classifier), figures in _PUBLISHED.items():
         name = f"published: {mode}, {_CLASSIFIERS[classifier]}"
         table.append([name, "–", "–", "–", *(figures.get(name, "–") for name in _PROTOCOLS)])
     return table
+
+
+def differences_table(runs: Mapping[str, Row]) -> Table:
+    """A line for each setting that has several values among the named runs that have it."""
+    settings = [
+        {"trained_on": row["trained_on"], "step": row["step"], **row["run_settings"]}
+        for row in runs.values()
+    ]
+    table = [["Setting", *runs]]
+    for name in dict.fromkeys(name for each in settings for name in each):
+        cells = [str(each.get(name, "–")) for each in settings]
+        if len(set(cells) - {"–"}) > 1:
+            table.append([name, *cells])
+    return table
+
+
+def runs_in(rows: Sequence[Row]) -> dict[str, Row]:
+    """One row of each run that tells its settings, by the run's mode and seed."""
+    return {f"{row['mode']} {row['seed']}": row for row in rows if "run_settings" in row}
 
 
 def reconstruction_table(rows: Sequence[Row]) -> Table:
@@ -101,6 +122,7 @@ def all_tables(results: dict[str, Any]) -> dict[str, Table]:
     return {
         "Accuracy": accuracy_table(results["rows"]),
         "Images": protocol_table(results["rows"]),
+        "Differences": differences_table(runs_in(results["rows"])),
         "Reconstruction error": reconstruction_table(results["rows"]),
         "Equivariance": equivariance_table(results["equivariance"]),
     }

@@ -22,7 +22,7 @@ from sklearn.svm import SVC
 import capsules
 import data
 from capsules.frequency import Axis, product_count
-from experiments import probes, runtime, train
+from experiments import files, probes, runtime, svm_eval, train
 from experiments.classifiers import Classifier
 from experiments.planning import Plan, plan_run
 from experiments.step import distributed_batches, make_step, trainable_model
@@ -31,6 +31,7 @@ from experiments.trainer import Trainer
 _WARM_UPS = 2
 _MATRIX_SIDE = 2048
 _ENCODED_IMAGES = 512
+_CLASS_SIZE = 10
 
 # In a worker process: the jobs that it can be asked to time.
 _jobs: dict[str, Callable[[], object]] = {}
@@ -85,7 +86,7 @@ def _jobs_for(arguments: Sequence[str]) -> dict[str, Callable[[], object]]:
     strategy = tf.distribute.get_strategy()
     model = trainable_model(plan.config, strategy)
     step = make_step(model, strategy, jit="--jit" in arguments)
-    batch = next(distributed_batches(plan.config, plan.source.train, strategy, 0))
+    batch = next(distributed_batches(plan.config, plan.source.trained_on, strategy, 0))
     images = plan.config.preprocessing.apply(plan.source.test).read(slice(_ENCODED_IMAGES))
     return {
         "step": lambda: step(batch, False),
@@ -177,6 +178,24 @@ def real_run(arguments: Sequence[str], steps: int) -> dict[str, float]:
     """Trains as `train` does. The cost of a save is spread over the steps between two."""
     with _worker() as call:
         return call(_train, arguments, steps)
+
+
+def _score_classes(classes: int) -> dict[str, float]:
+    digits = data.load("mnist_sample").test.take(np.arange(classes) % 2000)
+    images = data.affine_digits(digits, seed=0, passes=_CLASS_SIZE).read(slice(None))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        np.savez("classes.npz", images=images, labels=np.tile(np.arange(classes), _CLASS_SIZE))
+        arguments = ["--pretrained", "--dataset=classes.npz", "--output=rows.json"]
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            taken = seconds(lambda: svm_eval.COMMAND.run(arguments))
+        accuracy = files.read_json("rows.json")[0]["accuracy"]
+    return {"seconds": taken, "accuracy": accuracy, "peak_gigabytes": peak_gigabytes()}
+
+
+def many_classes(classes: int) -> dict[str, float]:
+    """All of `svm_eval --pretrained`, where a class is ten warps of one digit."""
+    with _worker() as call:
+        return call(_score_classes, classes)
 
 
 def svm_against_svc(fit: tuple, scored: tuple) -> dict[str, dict[str, float]]:

@@ -20,7 +20,9 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
+import data
 from capsules.base import Tensors
+from capsules.batches import sample_size
 from experiments import files, runs
 from experiments.checkpoints import Checkpoints, Progress
 from experiments.command import note
@@ -88,25 +90,28 @@ class Trainer:
         self.step = make_step(self.model, strategy, jit)
         self.checkpoints = Checkpoints(plan.folder)
         self.progress = self.saved = Progress()
+        self.trained_images: np.ndarray | None = None
         self.summaries: Summaries | None = None
         self.durations: list[float] = []
         self.seconds: dict[str, float] = collections.defaultdict(float)
 
     def run(self) -> None:
         folder, config = self.plan.folder, self.config
-        self.progress = self.saved = self.checkpoints.restore(self.model) or Progress()
+        if restored := self.checkpoints.restore(self.model):
+            self.progress = self.saved = restored.progress
+            self.trained_images = restored.trained_images
+        else:
+            self.model.before_training(self._sample)
         self._check_workers_agree()
-        if self.is_chief:
-            runs.remember_as_latest(folder)
         if self.progress.step >= config.max_steps:
             print(
                 f"{folder} is finished, at step {self.progress.step}. "
-                "A larger --max_steps extends it."
+                f"A larger --max_steps extends it, and --run_dir={folder} picks it for any command."
             )
             return
 
         batches = distributed_batches(
-            config, self.plan.source.train, self.strategy, self.progress.step
+            config, self.plan.source.trained_on, self.strategy, self.progress.step
         )
         if self.is_chief:
             self._open_folder()
@@ -126,6 +131,15 @@ class Trainer:
                 f"Next: python -m experiments.svm_eval, and tensorboard --logdir {folder}"
             )
 
+    def _sample(self) -> np.ndarray:
+        """Training images as the model will see them, the same on every worker."""
+        preprocessing, split = self.config.preprocessing, self.plan.source.trained_on
+        count = sample_size(preprocessing.input_shape)
+        batches = data.training_batches(
+            split, preprocessing, batch_size=count, seed=self.config.seed
+        )
+        return next(iter(batches.take(1)))["images"].numpy()
+
     def _check_workers_agree(self) -> None:
         if isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
             own = self.strategy.run(lambda: tf.constant([self.progress.step]))
@@ -138,11 +152,15 @@ class Trainer:
     def _open_folder(self) -> None:
         folder, config = self.plan.folder, self.config
         logs = files.join(folder, "logs")
+        self.checkpoints.protect_copy()
+        if self.trained_images is None:
+            self.trained_images = np.unique(data.identities(self.plan.source.trained_on))
         for place in (folder, self.checkpoints.folder, logs):  # What a killed save left behind.
             for name in files.names_in(place):
                 if name.startswith(files.PARTIAL_PREFIX):
                     files.remove(files.join(place, name))
         runs.write_config(folder, config)
+        runs.remember_as_latest(folder)
         self.summaries = Summaries(logs, config, self.model, self.plan.source, self.progress.step)
         start = f"Resuming from step {self.progress.step}:" if self.progress.step else "Training"
         note(
@@ -220,7 +238,10 @@ class Trainer:
                 except FloatingPointError:
                     raise self._diverged("outputs", self.progress.step) from None
             with self._timing("checkpoints"):
-                self.checkpoints.save(self.model, self.progress, self.config.keep_every)
+                config = self.config
+                self.checkpoints.save(
+                    self.model, self.progress, config.intake, self.trained_images, config.keep_every
+                )
         else:
             # Saving reads Keras's metrics across all the workers, so each has to take part.
             with tempfile.TemporaryDirectory() as unused:

@@ -114,14 +114,14 @@ def _sizes(values: Values, image_size: tuple[int, int]) -> dict[str, Any]:
 
 
 def convert(
-    path: str, mode: str, overrides: str | None, image_size: tuple[int, int] | None
+    path: str, mode: str | None, overrides: str | None, image_size: tuple[int, int] | None
 ) -> tuple[RunConfig, SparseCaps]:
     values = _read(_find_prefix(path))
     channels = values["conv1/weights"].shape[2]
     image_size = image_size or _image_size(values, channels)
     sizes = _sizes(values, image_size)
     given = parse_overrides("hparams_override", overrides, all_hparams("SparseCaps", {}))
-    hparams = all_hparams("SparseCaps", {**MODES[mode].hparams, **sizes, **given})
+    hparams = all_hparams("SparseCaps", {**MODES[mode or "sparse"].hparams, **sizes, **given})
     for name, size in sizes.items():
         if hparams[name] != size:
             raise UserError(
@@ -129,10 +129,15 @@ def convert(
                 f"is {size}. Leave it out."
             )
     if hparams["mask_type"] == "weighted-routing" and _BOOSTS not in values:
-        note("The checkpoint has no boosts, so all are 1. If it is not sparse, set --mode.")
+        if mode is None and "mask_type" not in given:
+            raise UserError(
+                "The checkpoint has no boosts, so it may not be of a sparse model. "
+                "Say how it was trained, with --mode."
+            )
+        note("The checkpoint has no boosts, so all are 1.")
 
     config = RunConfig(
-        mode=mode,
+        mode=mode or "sparse",
         preset=None,
         model="SparseCaps",
         hparams=hparams,

@@ -20,15 +20,20 @@ COMMAND.flag(
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import files
-    from experiments.gallery import DEFAULT_EXAMPLES, Subject, draw_all
-    from experiments.runs import Run
+    from experiments import files, outputs
+    from experiments.gallery import DEFAULT_EXAMPLES, FILE_NAMES, Subject, draw_all
+    from experiments.runs import Run, job_of
 
     runs = Run.from_flags(flags)
     examples = flags.examples or DEFAULT_EXAMPLES
-    subjects = [Subject(run, *run.load_data(flags), examples) for run in runs]
-    folder = files.normalise(flags.output or runs[0].path("figures"))
-    for name, measures in draw_all(subjects, folder).items():
+    loaded = [run.load_data(flags) for run in runs]
+    job = job_of("visualize", runs, [source for source, _ in loaded], flags, "step")
+    output = outputs.folder_for(flags.output, runs[0].path("figures"), job, FILE_NAMES)
+    subjects = [Subject(run, *each, examples) for run, each in zip(runs, loaded, strict=True)]
+    with output.filling() as folder:
+        measured = draw_all(subjects, folder)
+        has_figures = files.names_in(folder) != ["equivariance.json"]
+    for name, measures in measured.items():
         if "sweep_smoothness" in measures:
             print(
                 f"{name}: smoothness of the sweeps, from 0 to 1: {measures['sweep_smoothness']:.2f}"
@@ -39,8 +44,8 @@ def main(flags: Flags) -> None:
         for estimate, errors in measures.get("median_pose_error", {}).items():
             listed = ", ".join(f"{parameter} {error:.3g}" for parameter, error in errors.items())
             print(f"{name}: median pose error, {estimate}: {listed}")
-    if any(name.endswith(".png") for name in files.names_in(folder)):
-        print(f"The figures are in {folder}.")
+    if has_figures:
+        print(f"The figures are in {output.path}.")
     else:
         print(
             "There is nothing to draw. A model with no decoder has figures only for MNIST, "

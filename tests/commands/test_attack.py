@@ -24,7 +24,7 @@ def two_classes():
 
 def test_both_attacks_are_optimal_against_a_linear_model():
     images, labels = two_classes()
-    victim = adversarial.Victim(lambda x: x, images, labels)
+    victim = adversarial.Victim.logistic(lambda x: x, images, labels)
     flat = images.reshape(300, -1).astype(float)
     flat, scale = flat - flat.mean(axis=0), np.sqrt(flat.var(axis=0).mean())
     linear = LogisticRegression(C=0.1).fit(flat / scale, labels)
@@ -42,8 +42,8 @@ def test_both_attacks_are_optimal_against_a_linear_model():
 
 def test_a_model_that_hides_its_gradients_is_caught():
     images, labels = two_classes()
-    honest = adversarial.Victim(lambda x: x, images, labels)
-    hiding = adversarial.Victim(tf.stop_gradient, images, labels)
+    honest = adversarial.Victim.logistic(lambda x: x, images, labels)
+    hiding = adversarial.Victim.logistic(tf.stop_gradient, images, labels)
     trial = robustness.Trial(images, labels, honest, steps=10, seed=0)
 
     def rows(victim):
@@ -61,7 +61,7 @@ def test_the_auc_counts_pairs():
 
 
 def test_runs_side_by_side(run, capsys):
-    command("train", *TINY, "--mode=cnn", "--max_steps=60", "--run_dir=cnn")
+    command("train", *TINY, "--mode=cnn", "--max_steps=200", "--run_dir=cnn")
     command("attack", f"--run_dir={run}", "--run_dir=cnn", *FEW, "--epsilons=0,0.1")
     results = json.loads((run / "attack" / "attack.json").read_text())
     rows = {(row["model"], row["epsilon"]): row for row in results["rows"]}
@@ -75,6 +75,17 @@ def test_runs_side_by_side(run, capsys):
 
     command("train", *TINY, "--mode=cnn", "--max_steps=1", "--pad=0", "--run_dir=unpadded")
     assert "one at a time" in refusal("attack", "--run_dir=cnn", "--run_dir=unpadded")
+
+
+def test_a_supervised_run_is_attacked_through_the_head_that_is_scored():
+    small = "--hparams_override=capsule_types=[2],conv_channels=[8,16],window=24,conv_kernel_size=3"
+    command("train", *TINY, "--mode=group", small, "--max_steps=80", "--run_dir=run")
+    command("svm_eval", "--protocol=own", "--train_size=300", "--test_size=100", "--output=r.json")
+    command("attack", "--train_size=300", "--test_size=100", "--pgd_steps=2", "--epsilons=0.1")
+    latent, own = json.loads(Path("r.json").read_text())
+    row = json.loads(Path("run/attack/attack.json").read_text())["rows"][0]
+    assert row["classifier"] == "own" and row["clean"] == own["accuracy"] != latent["accuracy"]
+    assert row["pgd"] < row["noise"]
 
 
 def test_one_run_on_own_images_gets_a_stand_in():

@@ -11,6 +11,7 @@ from tests.running import TINY, assert_same_state, command, finish, saved_arrays
 
 def flags(optimizer, folder, steps=8):
     sizes = "--hparams_override=boost_step=2,ema_decay=0.5,conv_channels=4,decoder_units=[16]"
+    sizes += ",prime_stride=2,learning_rate=0.001,start_at_mean=false"
     # Replicas round differently, and where two supports tie, that swaps their ranks in the mask.
     # With these settings the ranks that count stay at least 14 float32 steps apart.
     untied = ["--batch_size=8", "--seed=5", f"{sizes},routing=8"]
@@ -50,6 +51,13 @@ def test_two_devices_and_two_workers_match_one_device(optimizer):
     assert "2 replica" in chief and out == ""
     assert len(list(Path("workers/logs").glob("*tfevents*"))) == 1
     assert_same_state(Path("workers"), Path("one"), 1e-4, optimizer=False)
+
+
+def test_two_devices_start_from_the_same_mean_image():
+    dense = [*TINY, "--mode=dense", "--max_steps=2", "--optimizer=sgd"]
+    command("train", *dense, "--run_dir=one")
+    finish(start("train", *dense, "--run_dir=two", "--strategy=mirrored", "--cpu_devices=2"))
+    assert_same_state(Path("two"), Path("one"), 1e-4, optimizer=False)
 
 
 def test_both_workers_restart_after_one_is_killed():

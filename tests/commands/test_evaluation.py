@@ -45,9 +45,12 @@ def test_scores_are_scikit_learns_on_the_saved_models_codes(run):
         )
         return classifier.fit(x, fit_labels).score(y, labels)
 
-    latent, masked = evaluate("--protocol=mnist", "--features=latent,masked")
-    assert latent["accuracy"] == accuracy(SVC(C=100, gamma=0.1, break_ties=True), False)
-    assert masked["accuracy"] == accuracy(SVC(C=100, gamma=0.1, break_ties=True), True)
+    # Solved to the end, since two solvers that stop early may split a close duel differently.
+    exact = "--svm_hparams_override=tol=1e-7"
+    latent, masked = evaluate("--protocol=mnist", "--features=latent,masked", exact)
+    theirs = SVC(C=100, gamma=0.1, tol=1e-7, break_ties=True)
+    assert latent["accuracy"] == accuracy(theirs, False)
+    assert masked["accuracy"] == accuracy(theirs, True)
     assert latent["interval"][0] < latent["accuracy"] < latent["interval"][1]
     (row,) = evaluate(
         "--protocol=mnist", "--classifier=logistic", "--logistic_hparams_override=C=9"
@@ -91,12 +94,14 @@ def test_the_protocols_images():
 def test_real_affnist_is_used_and_named_but_never_in_tuning(run):
     images, labels = sample_files.digits(140)
     folder = Path("affnist")
-    sample_files.write_affnist(folder / "test.mat.zip", np.pad(images, [(0,), (6,), (6,)]), labels)
+    moved = np.pad(images, [(0, 0), (0, 12), (12, 0)])
+    sample_files.write_affnist(folder / "test.mat.zip", moved, labels)
     paper, affine = evaluate("--affnist_dir=affnist", "--protocol=paper", "--protocol=affine")
     assert (paper["test_set"], paper["train_size"], paper["test_size"]) == ("affNIST", 120, 20)
     assert affine["test_set"] == "affNIST" and affine["train_set"].startswith("generated")
 
     command("train", *TINY, "--mode=cnn", "--validate", "--max_steps=1")
+    Path("out/rows.json").unlink()
     row, _ = evaluate("--affnist_dir=affnist", "--protocol=strict")
     assert row["test_set"].startswith("generated") and "validation" in row["test_set"]
 

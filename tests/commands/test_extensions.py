@@ -20,7 +20,7 @@ def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
     flags = ["--preset=tiny", "--dataset=digits.npy", "--batch_size=8"]
     flags.append("--hparams_override=num_latent_layers=2,num_latent_capsules=8")
     command("train", *flags, "--max_steps=52", "--run_dir=straight")
-    assert capsys.readouterr().err.count("Set auto_band=true") == 1
+    assert "Warning" not in capsys.readouterr().err
     for steps in (30, 52):
         command("train", *flags, f"--max_steps={steps}", "--run_dir=run")
     assert_same_state(Path("run"), Path("straight"), 0)

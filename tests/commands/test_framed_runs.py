@@ -14,7 +14,9 @@ import capsules
 import data
 from experiments import poses
 from experiments.classifiers import Classifier
+from experiments.runs import Run
 from tests.running import assert_same_state, command, refusal
+from tools import pack_pretrained
 
 SAMPLE = "--dataset=mnist_sample"
 
@@ -54,15 +56,12 @@ def test_a_framed_run_on_own_images_resumes_draws_exports_and_packs(scans):
     assert Path("run/figures/pose_search.png").exists()
     command("encode")
     command("export")
-    for name in ("mine.keras", "theirs.json"):
-        Path(name).write_text("A user's file")
-        assert "left alone" in refusal("pretrained", f"--output={Path(name).stem}.keras")
-    for _ in range(2):
-        command("pretrained", "--output=packed.keras")
+    pack_pretrained.pack(Run.open("run"), Path("packed"))
+    assert len(np.load("packed/digits.npy")) == 192
     stored = np.load("codes.npz")
     image = np.float32(Image.open(Path("scans", stored["filenames"][0])))[None] / 255
     exported = tf.saved_model.load("run/saved_model")(image)
-    packed = keras.models.load_model("packed.keras").encode(image, return_pose=True)
+    packed = keras.models.load_model("packed/digits.keras").encode(image, return_pose=True)
     for name, from_packed in zip(("latent", "pose"), packed, strict=True):
         np.testing.assert_allclose(exported[name], stored[name][:1], atol=1e-3)
         np.testing.assert_allclose(from_packed, stored[name][:1], atol=1e-3)
@@ -125,4 +124,3 @@ def test_contradictions_are_refused(run):
     assert "--run_dir" in refusal("encode", "--pretrained", f"--run_dir={run}")
     assert "no --preset=framed" in refusal("train", "--mode=cnn", "--preset=framed")
     assert "--preset=framed" in refusal("svm_eval", "--features=framed_pixels")
-    assert "--preset=framed" in refusal("pretrained", "--output=packed.keras")

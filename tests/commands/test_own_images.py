@@ -1,6 +1,7 @@
 """From each kind of file to a trained model to codes, and models on their way in and out."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -192,6 +193,7 @@ def test_sizes_padding_and_colour_order_come_from_the_tensors():
     expected = (1 / (1 + np.exp(-x))).reshape(3, 18, 18).transpose(1, 2, 0)
     np.testing.assert_allclose(model.decode(np.ones((1, 5, 3)))[0], expected, atol=1e-6)
 
+    shutil.rmtree("runs/imported/checkpoints")  # As a run is passed on.
     before = snapshot(Path("runs"))
     assert "already holds" in refusal("import_checkpoint", "--checkpoint=train")
     assert "imported" in refusal("train", "--run_dir=runs/imported")
@@ -204,6 +206,7 @@ def test_bad_checkpoints_are_named():
     assert "capsule2/weights" in refusal("import_checkpoint", "--checkpoint=other")
     assert "no checkpoint" in refusal("import_checkpoint", "--checkpoint=missing")
     flag = "--hparams_override=num_latent_atoms=9"
+    assert "with --mode" in refusal("import_checkpoint", "--checkpoint=cut.index")
     assert "it is 3" in refusal("import_checkpoint", "--checkpoint=cut.index", flag)
     Path("cut.data-00000-of-00001").write_bytes(b"short")
     assert "cut off" in refusal("import_checkpoint", "--checkpoint=cut")

@@ -44,7 +44,7 @@ def test_figures_take_their_sizes_from_the_model():
     command("visualize", "--output=figures")
     assert {path.stem for path in Path("figures").iterdir()} == {
         *("reconstructions", "each_capsule", "ranked_support", "atom_sweeps"),
-        *("lifetime_sparsity", "equivariance", ".not-data"),
+        *("lifetime_sparsity", "equivariance", ".not-data", ".sparsecaps"),
     }
     with Image.open("figures/atom_sweeps.gif") as animation:
         assert animation.width / animation.height == pytest.approx((2 * 42 + 2) / (2 * 18 + 2))
@@ -69,13 +69,15 @@ def test_text_in_the_report_stays_text():
 
 def test_the_benchmark_measures_both_forms_and_both_svms(run):
     flags = ["--preset=tiny", "--repeats=1", "--train_size=200", "--test_size=100", "--run_steps=3"]
-    command("benchmark", "--parts=step,run,svm,search", *flags, "--output=speed.json")
+    flags += ["--parts=step,run,svm,classes,search", "--classes=20"]
+    command("benchmark", *flags, "--output=speed.json")
     results = json.loads(Path("speed.json").read_text())
     # Two convolutions, five routing products and the decoder, for 32 images.
-    products = 2 * 1024 * 81 * 16 + 3 * (382 * 64 * 16 + 5 * 288 * 8 * 256 + 256 * 64 + 128 * 1664)
+    products = 2 * 1024 * 81 * 16 + 3 * (148 * 144 * 16 + 5 * 128 * 8 * 256 + 256 * 2112)
     assert results["step"]["step_gigaflops"] == pytest.approx(2 * 32 * products / 1e9)
     assert results["step"]["plain"].keys() == results["step"]["tuned"].keys()
     assert results["search"].keys() == {"9 views", "the frame alone"}
+    assert results["classes"]["accuracy"] > 0.9
     assert 0.1 < results["run"]["peak_gigabytes"] < 10
     assert results["svm"]["ours"]["accuracy"] == pytest.approx(
         results["svm"]["SVC"]["accuracy"], abs=0.03

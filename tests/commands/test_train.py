@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import data
 from experiments import planning, trainer
 from experiments.__main__ import COMMANDS
 from experiments.summaries import read_scalars
@@ -30,7 +31,13 @@ def test_a_new_users_two_commands_say_that_they_use_the_sample():
     assert len(err.splitlines()) == 2
 
     losses = read_scalars("runs/sparse-tiny-mnist_sample-seed0/logs")["loss"]
-    assert losses[60] < losses[10] / 2
+    sample = data.load("mnist_sample")
+    preprocessing = data.Preprocessing.for_source(sample)
+    shifted = next(
+        iter(data.training_batches(sample.train, preprocessing, batch_size=4096, seed=1))
+    )
+    # What the best constant picture would leave.
+    assert losses[60] < 0.9 * np.var(shifted["images"], axis=0).sum()
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -51,7 +58,7 @@ def test_tensorboard_has_every_view(run):
         *("inputs_and_reconstructions", "input_then_each_capsule", "ranked_routing_support"),
     } <= set(events.Tags()["tensors"])
     curves, model = read_scalars(str(run / "logs")), keras.models.load_model(run / "model.keras")
-    assert curves["learning_rate"][60] == pytest.approx(0.001 * 0.96 ** (60 / 2000))
+    assert curves["learning_rate"][60] == pytest.approx(0.003 * 0.96 ** (60 / 2000))
     boosts = [curves[f"boost/capsule_{j:02d}"][60] for j in range(16)]
     assert boosts == list(model.sparse_mask.boost.numpy()) and max(boosts) > 1
     assert np.loadtxt(run / "logs" / "codes.tsv").shape == (512, 256)
@@ -143,6 +150,7 @@ def test_a_long_run_names_the_smaller_preset(monkeypatch, capsys):
 )
 def test_it_learns_under_xla_and_in_half_precision(flag):
     sizes = "--hparams_override=conv_channels=2,decoder_units=[8],learning_rate=0.01"
+    sizes += ",start_at_mean=false"
     flags = [*TINY, "--pad=0", "--shift=0", "--batch_size=4", "--max_steps=30", sizes]
     command("train", *flags, "--run_dir=ours", flag)
     losses = read_scalars("ours/logs")["loss"]
