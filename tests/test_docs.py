@@ -13,7 +13,7 @@ from experiments import robustness, studies, tables
 from tests import framed_tables
 from tests.sample_files import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -116,6 +116,20 @@ def test_the_curve_at_the_papers_size_is_the_measured_rows():
     assert_shown("results", paper_size_table(rows))
 
 
+def tiny_table(rows):
+    table = [["Mode", "Routed layers", "Steps", "Features", "mnist"]]
+    for row in rows:
+        run = [row["mode"], str(row["run_settings"]["num_latent_layers"]), f"{row['step']:,}"]
+        run = run if row["features"] == "latent" else ["control", run[1], "–"]
+        table.append([*run, row["features"], tables.accuracy_cell(row)])
+    return table
+
+
+def test_the_tiny_presets_table_is_the_measured_rows():
+    rows = json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))["tiny"]
+    assert_shown("results", tiny_table(rows))
+
+
 def test_the_framed_tables_are_the_measured_rows():
     for table in framed_tables.all_tables(measured("framed")).values():
         assert_shown("framed", table)
@@ -126,4 +140,4 @@ def test_the_studies_and_the_attack_are_the_measured_rows():
     for name in ("depth", "em", "band"):
         assert_shown("extensions", studies.table(name, results[name]))
     rows = [row for row in results["attack"]["rows"] if row["epsilon"] in (0.05, 0.1)]
-    assert_shown("extensions", robustness.table(rows))
+    assert_shown("extensions", robustness.table(rows, results["attack"]["chance"]))
