@@ -1,7 +1,6 @@
 """The settings of each model. Names and defaults are upstream's wherever it has them."""
 
 import dataclasses
-import math
 import types
 from typing import Any
 
@@ -32,8 +31,9 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
     if kind is int:
         return checks.count(name, value, field.metadata.get("least", 1))
     if kind is float:
-        high = 1 if name in _FRACTIONS else math.inf
-        return checks.number(name, value, 0, high)
+        return (
+            checks.number(name, value, 0, 1) if name in _FRACTIONS else checks.number(name, value)
+        )
     if kind is bool:
         if value not in (True, False):
             raise ValueError(f"{name} must be true or false; got {value!r}.")
@@ -122,16 +122,15 @@ class CapsuleHParams(HParams):
     def _fill_in_band(self) -> None:
         """The band suits the number of capsules, unless it is given or auto_band is false."""
         given = self.target_min_freq, self.target_max_freq
-        is_auto = given == (None, None) if self.auto_band is None else self.auto_band
         suited = band_for(self.num_latent_capsules)
         # Format 1 stores upstream's band beside auto_band=true.
-        if is_auto and given not in ((None, None), suited, UPSTREAM_BAND):
+        if self.auto_band and given not in ((None, None), suited, UPSTREAM_BAND):
             raise ValueError(
                 "target_max_freq or target_min_freq has no effect with auto_band=true. "
                 "Leave one of them out."
             )
         usual = UPSTREAM_BAND if self.auto_band is False else suited
-        low, high = suited if is_auto else filled_band(*given, usual)
+        low, high = suited if self.auto_band else filled_band(*given, usual)
         object.__setattr__(self, "target_min_freq", low)
         object.__setattr__(self, "target_max_freq", high)
 

@@ -1,10 +1,10 @@
 """The commands. Their flags and the files they write are public; their Python is not."""
 
-__all__: list[str] = []
-
 import sys
 
 from experiments import interrupts
+
+__all__: list[str] = []
 
 if sys.argv[:1] == ["-m"]:  # Python is on its way to one of the commands, which has imports to do.
     interrupts.end_quietly()

@@ -57,12 +57,16 @@ class Checkpoints:
         matches = map(_NAME.fullmatch, files.names_in(self.folder))
         return sorted(int(match[1]) for match in matches if match)
 
-    def paths(self) -> list[str]:
-        """Newest first. `model.keras`, all that a passed-on run may have, follows its own step."""
-        steps = {self.path(step): step for step in self.steps()}
+    def exist(self) -> bool:
+        """Whether anything was saved. A passed-on run may have only `model.keras`."""
+        return bool(self.steps()) or files.gfile.exists(self.newest_model)
+
+    def _saved(self) -> dict[str, int | None]:
+        """Each file's step, newest first. That of `model.keras` is None if it is damaged."""
+        steps: dict[str, int | None] = {self.path(step): step for step in self.steps()}
         if files.gfile.exists(self.newest_model):
-            steps[self.newest_model] = self._step_of_copy() or 0
-        return sorted(steps, key=lambda path: -steps[path])
+            steps[self.newest_model] = self._step_of_copy()
+        return dict(sorted(steps.items(), key=lambda item: -(item[1] or 0)))
 
     def _step_of_copy(self) -> int | None:
         with contextlib.suppress(*_DAMAGE):
@@ -115,16 +119,14 @@ class Checkpoints:
 
     def restore(self, model: ImageModel, step: int | None = None) -> Restored | None:
         """Loads that step, or else the newest whole checkpoint. None if nothing was saved."""
-        paths = self.paths()
-        if step is not None:
-            copy_step = self._step_of_copy()
-            wanted = (self.path(step), self.newest_model if copy_step == step else None)
-            if not (paths := [path for path in paths if path in wanted]):
-                kept = sorted({*self.steps(), *([] if copy_step is None else [copy_step])})
-                raise UserError(
-                    f"{self.run_folder} has no checkpoint at --step={step}. "
-                    f"It has: {', '.join(map(str, kept)) or 'none yet'}."
-                )
+        saved = self._saved()
+        paths = [path for path, its_step in saved.items() if step is None or its_step == step]
+        if step is not None and not paths:
+            kept = sorted({each for each in saved.values() if each is not None})
+            raise UserError(
+                f"{self.run_folder} has no checkpoint at --step={step}. "
+                f"It has: {', '.join(map(str, kept)) or 'none yet'}."
+            )
         warnings = []
         for path in paths:
             try:

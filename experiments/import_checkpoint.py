@@ -36,7 +36,7 @@ def main(flags: Flags) -> None:
     folder = files.normalise(flags.run_dir)
     checkpoints = Checkpoints(folder)
     stored = runs.read_config(folder)
-    if stored is not None and (stored.data is not None or checkpoints.paths()):
+    if stored is not None and (stored.data is not None or checkpoints.exist()):
         raise UserError(f"{folder} already holds a run. Choose another --run_dir.")
     config, model = convert(
         files.normalise(flags.checkpoint),

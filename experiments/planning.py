@@ -85,7 +85,7 @@ def plan_run(flags: Flags) -> Plan:
         folder = runs.default_folder(settings["mode"], settings["preset"], source, settings["seed"])
         folder += "-validate" if settings["validate"] else ""
         stored = runs.read_config(folder)
-    record = stored.data if stored and Checkpoints(folder).paths() else None
+    record = stored.data if stored and Checkpoints(folder).exist() else None
     if record and record.fingerprint != source.trained_on.fingerprint:
         unsupervised = record.unsupervised  # A stored run keeps its split.
         source = load(unsupervised=unsupervised)
@@ -115,7 +115,7 @@ def plan_run(flags: Flags) -> Plan:
         try:
             config = _continued(folder, stored, config, given, is_named)
         except UserError:
-            if Checkpoints(folder).paths():  # With nothing saved, other settings lose nothing.
+            if Checkpoints(folder).exist():  # With nothing saved, other settings lose nothing.
                 raise
     _check_fits(config, source)
     return Plan(folder, config, source)

@@ -91,7 +91,6 @@ def test_a_damaged_checkpoint_falls_back_with_a_warning(run, capsys, damage):
         (run / "model.keras").write_bytes(content)
         assert "damaged" in refusal("export", "--step=60")
         command("train", f"--run_dir={run}")
-        Path("before/model.keras").write_bytes(whole)
         assert_same_state(run, Path("before"), 1e-6)
         assert logged(run, "loss") == [10, 20, 30, 40, 50, 60]
         expected = "Using step 30"
