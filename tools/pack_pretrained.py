@@ -22,6 +22,7 @@ def pack(run: Run, folder: Path) -> None:
         raise SystemExit(f"{run.folder} was not trained by this version with --preset=framed.")
     folder.mkdir(parents=True)
     path = folder / MODEL_FILE.name
+    run.model.intake = run.config.intake
     run.model.save(path)  # Without its optimizer, which would triple the size.
     np.save(path.with_suffix(".npy"), run.trained_images)
     config = dataclasses.replace(

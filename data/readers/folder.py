@@ -84,7 +84,10 @@ def _group_by_split(
         roles["test"] = roles.pop("val")
         notes.append(f"The folder {roles['test']} serves as the test split.")
     elif "val" in roles:
-        notes.append(f"The folder {roles['val']} is encoded, but neither trained nor scored on.")
+        notes.append(
+            f"The folder {roles['val']} is encoded and never scored. If it has labels, it is not "
+            "trained on either."
+        )
     groups = {
         role: [name for name in names if name[depth] == folder] for role, folder in roles.items()
     }

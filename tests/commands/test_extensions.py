@@ -35,6 +35,12 @@ def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
     assert len(list(Path("run/figures").glob("lifetime_sparsity*.png"))) == 2
 
 
+def test_a_given_band_that_cannot_be_met_is_named_once(capsys):
+    settings = "num_latent_layers=2,num_latent_capsules=8,routing=1,auto_band=false"
+    command("train", *TINY, "--max_steps=1", f"--hparams_override={settings}")
+    assert capsys.readouterr().err.count("cannot all keep to the band") == 1
+
+
 def test_the_supervised_em_network_learns():
     command("train", *TINY, "--mode=em", "--max_steps=120", "--hparams_override=decay_steps=120")
     command("svm_eval", "--train_size=200", "--test_size=200", "--output=rows.json")

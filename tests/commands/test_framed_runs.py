@@ -58,6 +58,9 @@ def test_a_framed_run_on_own_images_resumes_draws_exports_and_packs(scans):
     command("export")
     pack_pretrained.pack(Run.open("run"), Path("packed"))
     assert len(np.load("packed/digits.npy")) == 192
+    assert keras.models.load_model("packed/digits.keras").intake == Run.open("run").config.intake
+    with pytest.raises(FileExistsError):
+        pack_pretrained.pack(Run.open("run"), Path("packed"))
     stored = np.load("codes.npz")
     image = np.float32(Image.open(Path("scans", stored["filenames"][0])))[None] / 255
     exported = tf.saved_model.load("run/saved_model")(image)
@@ -124,3 +127,5 @@ def test_contradictions_are_refused(run):
     assert "--run_dir" in refusal("encode", "--pretrained", f"--run_dir={run}")
     assert "no --preset=framed" in refusal("train", "--mode=cnn", "--preset=framed")
     assert "--preset=framed" in refusal("svm_eval", "--features=framed_pixels")
+    with pytest.raises(SystemExit, match="--preset=framed"):
+        pack_pretrained.pack(Run.open(None), Path("packed"))

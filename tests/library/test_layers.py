@@ -199,6 +199,10 @@ def test_config_unknown_batch_and_mixed_precision(name):
             lambda: capsules.SparseMask(2, target_min_freq=0.5, target_max_freq=0.4),
             "must not exceed",
         ),
+        (
+            lambda: capsules.SparseMask(2, target_min_freq=0.5).build([(1, 16, 2), (1, 4, 16)]),
+            "must not exceed",
+        ),
         (lambda: capsules.SparseMask(2)(normal(2, 4, 2)), "return_coupling"),
         (lambda: capsules.SparseMask(4)([normal(1, 4, 2), couplings(1, 6, 4)]), "divide"),
     ],
