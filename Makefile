@@ -23,7 +23,7 @@ demo: $(INSTALLED)
 	@echo "Now try: $(BIN)/tensorboard --logdir $(DEMO)"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --maxschedchunk=1
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

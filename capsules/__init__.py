@@ -4,21 +4,22 @@ The names in `__all__` are the public interface. Importing the package registers
 and models with Keras, so that `keras.models.load_model` can open them.
 """
 
-from capsules.callbacks import Boosting
 from capsules.convnet import ConvNet
-from capsules.decoder import Decoder
 from capsules.em import MatrixCapsNet
 from capsules.estimator import CapsuleTransformer
-from capsules.framed import FramedCaps
-from capsules.frames import Frame
+from capsules.framed import Frame, FramedCaps
 from capsules.group import GroupCapsNet
-from capsules.latent import LatentCaps
-from capsules.losses import margin_loss, reconstruction_loss, spread_loss
+from capsules.layers.boosting import Boosting
+from capsules.layers.decoder import Decoder
+from capsules.layers.latent import LatentCaps
+from capsules.layers.losses import margin_loss, reconstruction_loss, spread_loss
+from capsules.layers.ops import length, squash
+from capsules.layers.primary import PrimaryCaps
+from capsules.layers.sparsity import SparseMask, band_for
 from capsules.model import SparseCaps
-from capsules.ops import length, squash
 from capsules.pretrained import load_pretrained
-from capsules.primary import PrimaryCaps
-from capsules.sparsity import SparseMask, band_for
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Boosting",

@@ -1,4 +1,4 @@
-"""What all the models share: settings, one training step, `fit` and streamed inference."""
+"""The contract of every model, and what it gets in return: saving, `fit` and inference."""
 
 import dataclasses
 import functools
@@ -11,12 +11,13 @@ import numpy as np
 import tensorflow as tf
 from keras.src.backend.common.global_state import get_global_attribute
 
-from capsules import batches, checks
-from capsules.batches import Tensors
-from capsules.fusing import fusing_allowed
+from capsules import checks, tuned
 from capsules.hparams import HParams
-from capsules.intake import Intake
-from capsules.optimizer import upstream_adam
+from capsules.inputs import batches
+from capsules.inputs.batches import Tensors
+from capsules.inputs.intake import Intake
+from capsules.layers.sparsity import SparseMask
+from capsules.outputs import LATENT, Output, Role
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
 _NO_HDF5 = "Keras could not load this model from an HDF5 file. Give a name that ends in .keras."
@@ -25,10 +26,11 @@ _NO_HDF5 = "Keras could not load this model from an HDF5 file. Give a name that 
 class ImageModel(keras.Model):
     """A model that turns images into codes.
 
-    A subclass names its `hparams_class`, and writes the methods that are missing here.
-    Training, saving and inference then work for it.
+    A subclass names its `hparams_class`, writes four methods, and declares its outputs and what
+    it can do. Training, saving and inference then work for it.
 
     Attributes:
+        takes_any_size: Whether it finds the object itself, in an image of any size.
         intake: What brings any image to the model's input. A run's saved model has its run's.
     """
 
@@ -40,11 +42,11 @@ class ImageModel(keras.Model):
         intake = settings.pop("intake", None)
         # The loss compares with the pixels at full precision, so they are not cast on entry.
         super().__init__(autocast=False, **given)
-        self.hparams: Any = self.hparams_class(**settings)
+        self.hparams = self.hparams_class(**settings)
         self.intake = intake and Intake(**intake)
         self._inference_function = functools.cache(self._trace_inference)
 
-    # What a subclass writes.
+    # What every subclass writes.
 
     def build_layers(self, image_shape: tuple[int, int, int]) -> None:
         """Creates the weights, or raises ValueError if such images do not fit the settings."""
@@ -53,7 +55,7 @@ class ImageModel(keras.Model):
     def forward(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Tensors:
-        """Every named activation for [B, H, W, C] in [0, 1], `latent` [B, L, D] among them."""
+        """The `declared_outputs` of [B, H, W, C] in [0, 1]."""
         raise NotImplementedError
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
@@ -64,22 +66,42 @@ class ImageModel(keras.Model):
         """Roughly the memory that a training step takes. It allocates nothing."""
         raise NotImplementedError
 
+    # What it declares, where it has more than a code. The commands go by these alone.
+
     @property
-    def activation_names(self) -> tuple[str, ...]:
-        """The keys of `forward`."""
-        raise NotImplementedError
+    def declared_outputs(self) -> dict[str, Output]:
+        """What `forward` returns, by name. `latent` [B, L, D] is always among them."""
+        return {"latent": LATENT}
 
     @property
     def num_classes(self) -> int | None:
         """The number of classes that labels may name, or None if training needs no labels."""
         return None
 
-    def encoder_outputs(self, images: tf.Tensor) -> Tensors:
+    @property
+    def can_classify(self) -> bool:
+        """Whether training makes `scores` [B, classes] name the class."""
+        return self.num_classes is not None
+
+    @property
+    def can_decode(self) -> bool:
+        """Whether `decode` draws images from codes alone."""
+        return False
+
+    def sparse_masks(self) -> dict[str, SparseMask]:
+        """From the lowest, by the suffix of their `mask` and `support`. The top's is empty."""
+        return {}
+
+    # What it may replace.
+
+    def encoder_outputs(
+        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+    ) -> Tensors:
         """The part of `forward` that needs no decoder."""
-        return self.forward(images)
+        return self.forward(images, labels, training)
 
     def decode(self, capsules: Any) -> np.ndarray:
-        """Draws [N, H, W, C] from codes [N, L, D], where the model has a decoder."""
+        """Draws [N, H, W, C] from codes [N, L, D]."""
         raise ValueError(f"{type(self).__name__} has no decoder.")
 
     def training_callbacks(self) -> list[keras.callbacks.Callback]:
@@ -89,13 +111,23 @@ class ImageModel(keras.Model):
     def before_training(self, sample: Callable[[], np.ndarray]) -> None:
         """Sets the weights that start from the data. `sample()` gives some training images."""
 
-    def _gains_from_known_batch(self, batch_size: int) -> bool:
-        """Whether inference is faster in a graph of its own for this batch size."""
-        return False
-
-    def _largest_batch(self, image_shape: tuple[int, ...]) -> float:
+    def largest_batch(self, image_shape: tuple[int, ...]) -> float:
         """How many such images inference may hold at once."""
         return math.inf
+
+    # What follows from those.
+
+    @property
+    def activation_names(self) -> tuple[str, ...]:
+        """The keys of `forward`."""
+        return tuple(self.declared_outputs)
+
+    def names_of(self, *roles: Role) -> list[str]:
+        """The outputs that have one of these roles."""
+        return [name for name, output in self.declared_outputs.items() if output.role in roles]
+
+    def steps_taken(self) -> tf.Tensor | int:
+        return self.optimizer.iterations if self.compiled else 0
 
     # Keras's side.
 
@@ -115,8 +147,8 @@ class ImageModel(keras.Model):
         is_prepared: bool = False,
     ) -> Tensors:
         outputs = self.forward(images if is_prepared else self._prepared(images), labels, training)
-        # `predict` would gather 300 kB of couplings an image. `activations` gives them.
-        return {name: value for name, value in outputs.items() if not name.startswith("coupling")}
+        bulky = self.names_of(Role.BULKY)
+        return {name: value for name, value in outputs.items() if name not in bulky}
 
     def _prepared(self, images: tf.Tensor, check: Callable = lambda _: None) -> tf.Tensor:
         """Images as a user gives them → the floats [B, H, W, C] that `forward` takes."""
@@ -156,17 +188,12 @@ class ImageModel(keras.Model):
     # Training.
 
     def compile(self, optimizer: str | keras.Optimizer | None = None, **kwargs: Any) -> None:
-        """As in Keras, with upstream's Adam by default. The model brings its own loss."""
+        """As in Keras, with the model's own Adam by default. The model brings its own loss."""
         if kwargs.get("loss") or kwargs.get("metrics"):
             raise ValueError(
                 f"{type(self).__name__} brings its own loss and metrics; pass neither."
             )
-        if optimizer is None:
-            hparams = self.hparams
-            optimizer = upstream_adam(
-                hparams.learning_rate, hparams.decay_steps, hparams.decay_rate
-            )
-        super().compile(optimizer=optimizer, **kwargs)
+        super().compile(optimizer=optimizer or self.hparams.adam(), **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # Keras loads no optimizer for a model with its own `compile`, unless this is here.
@@ -259,7 +286,7 @@ class ImageModel(keras.Model):
             The losses [B] and the outputs, both from before the update.
         """
         batch = self._as_batch(data)
-        with tf.GradientTape() as tape, fusing_allowed():
+        with tf.GradientTape() as tape, tuned.fusing_allowed():
             losses, outputs = self._measure(batch, training=True)
             # The optimizer sums gradients over replicas, so this divides by the global batch.
             loss = self.optimizer.scale_loss(tf.nn.compute_average_loss(losses["loss"]))
@@ -293,7 +320,7 @@ class ImageModel(keras.Model):
         """Returns the unmasked code [N, L, D] of each image. It changes no state."""
         return self.activations(images, ["latent"], batch_size)["latent"]
 
-    @fusing_allowed()
+    @tuned.fusing_allowed()
     def activations(
         self, images: Any, names: Sequence[str], batch_size: int = 256
     ) -> dict[str, np.ndarray]:
@@ -317,7 +344,7 @@ class ImageModel(keras.Model):
         if len(images) == 0:  # oneDNN gives an empty batch the wrong shape on some CPUs.
             blank = self.activations(np.zeros((1, *images.shape[1:]), images.dtype), names)
             return {name: value[:0] for name, value in blank.items()}
-        batch_size = int(min(batch_size, self._largest_batch(images.shape[1:])))
+        batch_size = int(min(batch_size, self.largest_batch(images.shape[1:])))
         results: dict[str, np.ndarray] = {}
         for start in range(0, len(images), batch_size):
             batch = checks.as_images(images[start : start + batch_size])
@@ -325,7 +352,7 @@ class ImageModel(keras.Model):
                 self.build(batch.shape)
             batch = self._prepared(tf.constant(batch))
             # Only full batches, or every length of input would be compiled anew.
-            is_known = len(batch) == batch_size and self._gains_from_known_batch(batch_size)
+            is_known = len(batch) == batch_size and tuned.gains_from_known_batch(self, batch_size)
             sides = (None, None) if self.takes_any_size and not is_known else batch.shape[1:3]
             batch_shape = (batch_size if is_known else None, *sides, batch.shape[3])
             infer = self._inference_function(tuple(names), batch_shape)

@@ -1,12 +1,16 @@
-"""The settings of each model. Names and defaults are upstream's wherever it has them."""
+"""The settings that all models have, and the paper's, with upstream's names and defaults."""
 
 import dataclasses
 import types
 from typing import Any
 
-from capsules import checks, masks
-from capsules.losses import CLASS_LOSSES
-from capsules.sparsity import UPSTREAM_BAND, band_for, filled_band
+import keras
+
+from capsules import checks
+from capsules.layers import masks
+from capsules.layers.losses import CLASS_LOSSES
+from capsules.layers.sparsity import UPSTREAM_BAND, band_for, filled_band
+from capsules.schedules import FlooredDecay
 
 _CHOICES = {
     "padding": checks.PADDINGS,
@@ -44,7 +48,7 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class HParams:
-    """What every model has: Adam's rate is learning_rate · decay_rate^(step / decay_steps)."""
+    """What every model has. `schedule` says how the first three make the learning rate."""
 
     learning_rate: float = 0.001
     decay_rate: float = 0.96
@@ -57,6 +61,28 @@ class HParams:
             object.__setattr__(self, field.name, value)
         if self.learning_rate == 0:
             raise ValueError("learning_rate must be above 0.")
+
+    def schedule(self) -> keras.optimizers.schedules.LearningRateSchedule:
+        """Upstream's: learning_rate · decay_rate^(step / decay_steps)."""
+        return FlooredDecay(self.learning_rate, self.decay_steps, self.decay_rate)
+
+    def adam(self) -> keras.Optimizer:
+        """With TensorFlow 1's ε, which is a tenth of Keras's."""
+        return keras.optimizers.Adam(self.schedule(), epsilon=1e-8)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CosineHParams(HParams):
+    """For a model whose schedule ends with its run."""
+
+    def schedule(self) -> keras.optimizers.schedules.LearningRateSchedule:
+        """Half a cosine, down to learning_rate · decay_rate at `decay_steps`."""
+        return keras.optimizers.schedules.CosineDecay(
+            self.learning_rate, self.decay_steps, self.decay_rate
+        )
+
+    def adam(self) -> keras.Optimizer:
+        return keras.optimizers.Adam(self.schedule())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,14 +133,9 @@ class CapsuleHParams(HParams):
                 "remake=false drops the decoder, which leaves an unsupervised model no loss. "
                 "Keep it, or set unsupervised=false."
             )
-        if self.routing_type == "em":
-            self._keep_defaults("routing_type=em", "num_prime_atoms", "leaky", "support_grouping")
-            if self.num_latent_atoms != 16:
-                raise ValueError("routing_type=em has 4×4 poses, and needs num_latent_atoms=16.")
-            if self.routing < 2 and "routing" in self.mask_type:
-                raise ValueError("After one EM step all supports tie. Set routing to 2 or more.")
 
-    def _keep_defaults(self, choice: str, *names: str) -> None:
+    def keep_defaults(self, choice: str, *names: str) -> None:
+        """Refuses a change to these settings, which `choice` leaves without effect."""
         for name in names:
             if getattr(self, name) != getattr(type(self), name):
                 raise ValueError(f"{name} has no effect with {choice}. Leave one of them out.")
@@ -133,15 +154,3 @@ class CapsuleHParams(HParams):
         low, high = suited if self.auto_band else filled_band(*given, usual)
         object.__setattr__(self, "target_min_freq", low)
         object.__setattr__(self, "target_max_freq", high)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ConvNetHParams(HParams):
-    """The settings of `ConvNet`. The defaults are upstream's baseline."""
-
-    num_classes: int = 10
-    conv_channels: tuple[int, ...] = (512, 256)
-    conv_kernel_size: int = 5
-    padding: str = "valid"
-    hidden_units: int = 1024
-    loss_type: str = "softmax"

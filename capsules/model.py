@@ -9,15 +9,28 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from capsules import checks, initializers, masks, stack
+from capsules import checks
 from capsules.base import ImageModel, Tensors
-from capsules.callbacks import Boosting
-from capsules.decoder import Decoder
+from capsules.em.stack import MatrixStack
 from capsules.hparams import CapsuleHParams
-from capsules.latent import LatentCaps
-from capsules.losses import CLASS_LOSSES, reconstruction_loss
-from capsules.primary import PrimaryCaps
-from capsules.sparsity import SparseMask
+from capsules.layers import initializers, masks
+from capsules.layers.boosting import Boosting
+from capsules.layers.decoder import Decoder
+from capsules.layers.losses import CLASS_LOSSES, reconstruction_loss
+from capsules.layers.primary import primary_capsules
+from capsules.layers.sparsity import SparseMask
+from capsules.outputs import LATENT, RECONSTRUCTION, Output, Role
+from capsules.stack import Stack
+
+STACKS = {"dynamic": Stack, "em": MatrixStack}  # By `routing_type`.
+
+_LEVEL_OUTPUTS = {
+    "latent": LATENT,
+    "mask": Output("capsules", "How much of each capsule is passed on.", Role.CODE),
+    "support": Output("capsules", "What routing gave each capsule, before its boost.", Role.CODE),
+    "scores": Output("capsules", "Each capsule's activation: |v| for a vector.", Role.SCORES),
+    "coupling": Output("inputs, capsules", "The share c of each input, by capsule.", Role.BULKY),
+}
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -49,10 +62,11 @@ class SparseCaps(ImageModel):
     """
 
     hparams_class = CapsuleHParams
+    hparams: CapsuleHParams
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        hparams: CapsuleHParams = self.hparams
+        hparams = self.hparams
         self.conv = keras.layers.Conv2D(
             hparams.conv_channels,
             hparams.conv_kernel_size,
@@ -63,18 +77,23 @@ class SparseCaps(ImageModel):
             dtype=self.dtype_policy,
             name="conv",
         )
+        self.stack = stack = STACKS[hparams.routing_type](hparams)
         policy, top = self.dtype_policy, hparams.num_latent_layers
-        self.primary_caps = stack.primary_layer(hparams, dtype=policy, name="primary_caps")
+        self.primary_caps = stack.primary_layer(
+            kernel_size=hparams.prime_kernel_size,
+            strides=hparams.prime_stride,
+            padding=hparams.padding,
+            dtype=policy,
+            name="primary_caps",
+        )
         self.hidden_caps = [
-            stack.routed_layer(hparams, n, dtype=policy, name=f"latent_caps_{n}")
-            for n in range(1, top)
+            stack.routed_layer(n, dtype=policy, name=f"latent_caps_{n}") for n in range(1, top)
         ]
         self.hidden_masks = [
-            stack.mask_layer(hparams, n, dtype=policy, name=f"sparse_mask_{n}")
-            for n in range(1, top)
+            stack.mask_layer(n, dtype=policy, name=f"sparse_mask_{n}") for n in range(1, top)
         ]
-        self.latent_caps = stack.routed_layer(hparams, top, dtype=policy, name="latent_caps")
-        self.sparse_mask = stack.mask_layer(hparams, top, dtype=policy, name="sparse_mask")
+        self.latent_caps = stack.routed_layer(top, dtype=policy, name="latent_caps")
+        self.sparse_mask = stack.mask_layer(top, dtype=policy, name="sparse_mask")
 
     def levels(self) -> dict[str, tuple[keras.Layer, SparseMask]]:
         """Each routed layer with its mask, from the lowest, by the suffix of its outputs."""
@@ -84,13 +103,12 @@ class SparseCaps(ImageModel):
     def encoder_outputs(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Tensors:
-        if type(self.primary_caps) is PrimaryCaps:
-            capsules = self.primary_caps._after(self.conv, images)
-        else:
-            capsules = self.primary_caps(self.conv(images))
+        capsules = primary_capsules(self.conv, self.primary_caps, images)  # u [B, I, A]
         outputs: Tensors = {}
-        for suffix, level in self.levels().items():
-            capsules, own = stack.route_and_mask(*level, capsules, labels=labels, training=training)
+        for suffix, (layer, sparse_mask) in self.levels().items():
+            capsules, own = self.stack.route_and_mask(
+                layer, sparse_mask, capsules, labels=labels, training=training
+            )
             outputs |= {name + suffix: value for name, value in own.items()}
         return outputs
 
@@ -139,15 +157,29 @@ class SparseCaps(ImageModel):
         return np.concatenate([self.decoder(piece) for piece in pieces])
 
     @property
-    def activation_names(self) -> tuple[str, ...]:
-        each = ("latent", "coupling", "support", "mask", "scores")
-        names = tuple(name + suffix for suffix in self.levels() for name in each)
-        return (*names, "reconstruction") if self.hparams.remake else names
+    def declared_outputs(self) -> dict[str, Output]:
+        outputs = dict(_LEVEL_OUTPUTS)
+        for suffix in filter(None, self.levels()):
+            for name, output in _LEVEL_OUTPUTS.items():
+                role = Role.BULKY if output.role is Role.BULKY else Role.DETAIL
+                outputs[name + suffix] = output._replace(role=role)
+        return outputs | ({"reconstruction": RECONSTRUCTION} if self.hparams.remake else {})
+
+    @property
+    def can_decode(self) -> bool:
+        return self.hparams.remake
+
+    @property
+    def can_classify(self) -> bool:
+        return not self.hparams.unsupervised
 
     @property
     def num_classes(self) -> int | None:
         needs_labels = not self.hparams.unsupervised or self.hparams.mask_type == "label"
         return self.hparams.num_latent_capsules if needs_labels else None
+
+    def sparse_masks(self) -> dict[str, SparseMask]:
+        return {suffix: sparse_mask for suffix, (_, sparse_mask) in self.levels().items()}
 
     def training_callbacks(self) -> list[keras.callbacks.Callback]:
         is_boosted = self.hparams.boosting and self.hparams.mask_type == "weighted-routing"
@@ -160,10 +192,6 @@ class SparseCaps(ImageModel):
             if not self.built:
                 self.build(images.shape)
             self.decoder.start_at_mean(self._prepared(tf.constant(images)).numpy())
-
-    def _gains_from_known_batch(self, batch_size: int) -> bool:
-        layers = (layer for layer, _ in self.levels().values())
-        return any(isinstance(layer, LatentCaps) and layer._fuses(batch_size) for layer in layers)
 
     def _shapes(self, image_shape: tuple[int, int, int]) -> tuple[tuple, tuple]:
         """The shapes of the feature map and of the primary capsules."""
@@ -182,7 +210,7 @@ class SparseCaps(ImageModel):
         self.conv.build((None, *image_shape))
         self.primary_caps.build(features)
         for level in self.levels().values():
-            capsules = stack.build_level(*level, capsules)
+            capsules = self.stack.build_level(*level, capsules)
         if hparams.remake:
             self.decoder = Decoder(
                 image_shape, hparams.decoder_units, dtype=self.dtype_policy, name="decoder"
@@ -192,19 +220,15 @@ class SparseCaps(ImageModel):
     def training_bytes(self, image_shape: tuple[int, int, int], batch_size: int) -> int:
         hparams = self.hparams
         features, primary = self._shapes(image_shape)
-        is_em = hparams.routing_type == "em"
-        inputs, atoms = (math.prod(primary[1][1:]), 17) if is_em else primary[1:]
+        filters, routing_weights, routed = self.stack.sizes(primary)
         code = hparams.num_latent_capsules * hparams.num_latent_atoms
         widths = [code, *hparams.decoder_units, math.prod(image_shape)] if hparams.remake else []
-        filters = hparams.num_prime_capsules * atoms
         weights = (
             hparams.prime_kernel_size**2 * hparams.conv_channels * filters
-            + inputs * (1 if is_em else atoms) * code
+            + routing_weights
             + (hparams.num_latent_layers - 1) * code**2
             + sum(map(math.prod, itertools.pairwise(widths)))
         )
-        routed = code if hparams.implementation == "plain" else 2 * hparams.num_latent_capsules
-        routed = 2 * code if is_em else routed
-        activations = 8 * math.prod(features[1:]) + 2 * hparams.routing * inputs * routed
+        activations = 8 * math.prod(features[1:]) + 2 * hparams.routing * routed
         # A weight has a gradient, two moments, and copies in other layouts and for saving.
         return 4 * (10 * weights + batch_size * activations)

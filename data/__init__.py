@@ -3,16 +3,16 @@
 Importing this package does not import TensorFlow.
 """
 
-from data.affine import AffineTransforms, affine_digits, warp
-from data.affnist import find_affnist
 from data.errors import DataError
 from data.identities import identities
 from data.loading import load
-from data.pipeline import training_batches
-from data.preprocessing import Preprocessing
-from data.rotated import rotate, rotated_digits
+from data.named.affine import AffineTransforms, affine_digits, warp
+from data.named.affnist import find_affnist
+from data.named.rotated import rotate, rotated_digits
 from data.source import Source
 from data.split import Split
+from data.stream.pipeline import training_batches
+from data.stream.preprocessing import Preprocessing
 
 __all__ = [
     "AffineTransforms",

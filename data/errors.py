@@ -7,8 +7,8 @@ class DataError(ValueError):
 
 def reason(error: BaseException) -> str:
     """The gist of another library's error, short enough to quote in a one-line message."""
-    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-    return text.splitlines()[0].rstrip(".:")[:160]
+    text = getattr(error, "strerror", None) or getattr(error, "message", None) or str(error)
+    return (text.strip() or type(error).__name__).splitlines()[0].rstrip(".:")[:300]
 
 
 def check_seed(seed: int) -> None:

@@ -39,6 +39,5 @@ def digest_files(paths: Sequence[Path]) -> str:
     for path, stat in zip(paths, stats, strict=True):
         state.update(stat.st_size.to_bytes(8, "little"))
         with path.open("rb") as file:
-            while block := file.read(1 << 16):
-                state.update(block)
+            hashlib.file_digest(file, lambda: state)
     return state.hexdigest()[:20]

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from data import affnist, mnist
-from data.affine import affine_digits
 from data.errors import DataError
-from data.multimnist import OverlaidDigits
+from data.named import affnist, mnist
+from data.named.affine import affine_digits
+from data.named.multimnist import OverlaidDigits
+from data.named.rotated import rotated_digits
 from data.readers import csv_table, files, folder, idx, npy, tfrecords
-from data.rotated import rotated_digits
 from data.source import Contents, Family, Request
 from data.split import Split
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from experiments import interrupts
+from experiments.cli import interrupts
 
 __all__: list[str] = []
 

@@ -4,7 +4,7 @@ import difflib
 import importlib
 import sys
 
-from experiments import interrupts, runtime
+from experiments.cli import interrupts, runtime
 
 COMMANDS = (
     "train",
@@ -29,6 +29,8 @@ def main() -> None:
         for name in COMMANDS:
             print(f"  {name:18} {importlib.import_module(f'experiments.{name}').COMMAND.summary}")
         print("\n`sparsecaps COMMAND --help` lists a command's flags.")
+    elif name == "--version":
+        print(f"sparsecaps {runtime.version_of('sparsecaps')}")
     elif name in COMMANDS:
         importlib.import_module(f"experiments.{name}").COMMAND.run(arguments)
     else:

@@ -7,8 +7,8 @@ on request. A .csv or .tsv file has the same numbers, with a row for each image.
 
 from absl import flags
 
-from experiments.command import Command, Flags
-from experiments.errors import UserError
+from experiments.cli.command import Command, Flags, filled
+from experiments.runs.choices import ImageChoice, RunChoice
 
 COMMAND = Command("encode", __doc__)
 COMMAND.run_flags()
@@ -20,28 +20,10 @@ COMMAND.flag(flags.DEFINE_string, "output", "codes.npz", "The file to write.")
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import outputs
-    from experiments.code_files import FORMATS, write_codes
-    from experiments.runs import Run, job_of
+    from experiments.exporting.code_file import encode_images
 
-    (run,) = Run.from_flags(flags)
-    source, preprocessing = run.load_data(flags, scoring=False)
-    splits = source.splits
-    if flags.split not in (None, "all"):
-        if flags.split not in splits:
-            cure = "Leave it out." if "all" in splits else f"Choose {' or '.join(splits)}."
-            raise UserError(f"{source.name} has no --split={flags.split}. {cure}")
-        splits = {flags.split: splits[flags.split]}
-    if flags.couplings and "coupling" not in run.model.activation_names:
-        raise UserError(f"--mode={run.config.mode} has no couplings. Leave --couplings out.")
-    job = job_of("encode", [run], [source], flags, "step", "split", "couplings")
-    output = outputs.check_file(flags.output, job, FORMATS)
-
-    splits = {name: preprocessing.apply(split) for name, split in splits.items()}
-    shape = write_codes(output, job, run, splits, source.class_names, flags.couplings)
-    print(
-        f"Wrote codes {list(shape)} for {source.name} to {output}, from step {run.progress.step}."
-    )
+    which, images = filled(RunChoice, flags), filled(ImageChoice, flags)
+    encode_images(which, images, flags.split, flags.couplings, flags.output)
 
 
 if __name__ == "__main__":

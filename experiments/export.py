@@ -7,7 +7,8 @@ and brings them to the model as `encode` does:
 
 from absl import flags
 
-from experiments.command import Command, Flags
+from experiments.cli.command import Command, Flags, filled
+from experiments.runs.choices import RunChoice
 
 COMMAND = Command("export", __doc__)
 COMMAND.run_flags()
@@ -16,19 +17,9 @@ COMMAND.flag(flags.DEFINE_string, "output", None, "The folder. By default saved_
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import files, outputs
-    from experiments.runs import Run, job_of
-    from experiments.saved_model import export_encoder
+    from experiments.exporting.saved_model import export_encoder
 
-    (run,) = Run.from_flags(flags)
-    path = files.normalise(flags.output or run.path("saved_model"))
-    job = job_of("export", [run], [], flags, "step")
-    with outputs.Folder(path, job, has_pictures=False).checked().filling() as folder:
-        export_encoder(run, folder)
-    print(
-        f"Wrote the encoder of step {run.progress.step} to {path}. "
-        "It takes float32 [N, H, W, C] in [0, 1], of any size."
-    )
+    export_encoder(filled(RunChoice, flags), flags.output)
 
 
 if __name__ == "__main__":

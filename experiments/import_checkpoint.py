@@ -6,8 +6,9 @@ its band) takes the defaults of --mode, unless --hparams_override says otherwise
 
 from absl import flags
 
-from experiments.command import Command, Flags
-from experiments.errors import UserError
+from experiments.cli.command import Command, Flags
+from experiments.cli.errors import UserError
+from experiments.cli.overrides import parse_overrides, parse_size
 
 COMMAND = Command("import_checkpoint", __doc__)
 _flag = COMMAND.flag
@@ -25,32 +26,16 @@ _flag(
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments import files, runs
-    from experiments.checkpoints import Checkpoints, Progress
-    from experiments.locks import sole_trainer
-    from experiments.overrides import parse_size
-    from experiments.upstream_checkpoint import convert
+    from experiments.runs.importing import import_run
 
     if not flags.checkpoint:
         raise UserError("Name the checkpoint with --checkpoint=PREFIX_OR_FOLDER.")
-    folder = files.normalise(flags.run_dir)
-    checkpoints = Checkpoints(folder)
-    stored = runs.read_config(folder)
-    if stored is not None and (stored.data is not None or checkpoints.exist()):
-        raise UserError(f"{folder} already holds a run. Choose another --run_dir.")
-    config, model = convert(
-        files.normalise(flags.checkpoint),
-        flags.mode if flags["mode"].present else None,
-        flags.hparams_override,
-        parse_size(flags.image_size),
-    )
-    with sole_trainer(folder):
-        runs.write_config(folder, config)
-        checkpoints.save(model, Progress(config.max_steps), config.intake)
-    runs.remember_as_latest(folder)
-    print(
-        f"Imported step {config.max_steps} of a {config.mode} model for images of "
-        f"{list(model.image_shape)} into {folder}.\nNext: python -m experiments.svm_eval"
+    import_run(
+        flags.checkpoint,
+        flags.run_dir,
+        mode=flags.mode if flags["mode"].present else None,
+        hparams=parse_overrides("hparams_override", flags.hparams_override),
+        image_size=parse_size(flags.image_size),
     )
 
 

@@ -4,40 +4,37 @@ The run folder keeps the settings, checkpoints, model.keras and TensorBoard's lo
 Ctrl-C saves, and the same command goes on from there.
 """
 
-from typing import TYPE_CHECKING
-
 from absl import flags
 
-from experiments.command import Command, Flags, note
-from experiments.modes import MODES, PRESETS
+from experiments.cli.command import Command, Flags, filled
+from experiments.cli.overrides import parse_overrides, parse_size
+from experiments.families.registry import FAMILIES, MODES, PRESETS
+from experiments.training.request import DEFAULTS, Devices, Request
 
-if TYPE_CHECKING:
-    from experiments.runs import Run
+_FAMILIES = "".join(
+    f"\n  --mode={'|'.join(family.modes)} --preset={'|'.join(family.presets)}"
+    f"\n      {family.summary}"
+    for family in FAMILIES
+)
 
-COMMAND = Command("train", __doc__)
+COMMAND = Command("train", f"{__doc__}\nThe models:{_FAMILIES}")
 _flag, _count = COMMAND.flag, COMMAND.count_flag
 
-_flag(
-    flags.DEFINE_enum,
-    "mode",
-    "sparse",
-    MODES,
-    "One of the paper's four conditions, or the group equivariant or EM-routed network.",
-)
+_flag(flags.DEFINE_enum, "mode", DEFAULTS["mode"], MODES, "What to train.")
 _flag(
     flags.DEFINE_enum,
     "preset",
-    "paper",
+    DEFAULTS["preset"],
     PRESETS,
-    "The model's size and the run's length. On two cores, paper takes most of a day, small half "
-    "an hour and tiny seconds. framed adds a frame and a pose search, and takes a quarter hour.",
+    "The model's size and the run's length. On two cores, paper takes most of a day, small under "
+    "two hours and tiny about a minute.",
 )
 COMMAND.data_flags("all of MNIST where it can be had, and else the bundled sample")
 _flag(flags.DEFINE_string, "image_size", None, "Resize to this before padding: 32, or 32x48.")
 _count(
     "pad",
     None,
-    "Black pixels on each side. By default 6 for MNIST unless --mode=em, else 0.",
+    "Black pixels on each side. By default 0, but for most models 6 on MNIST.",
     least=0,
 )
 _count(
@@ -79,31 +76,17 @@ _count("num_gpus", None, "How many GPUs to use. By default all.", least=0)
 _count("cpu_devices", 1, "Split the CPU into this many replicas, to try distribution out.")
 
 
-def trained(arguments: list[str]) -> "Run":
-    """The run that these flags describe, trained to its end on one device. For other commands."""
-    import tensorflow as tf
-
-    from experiments.planning import plan_run
-    from experiments.runs import Run
-    from experiments.trainer import train
-
-    plan = plan_run(COMMAND.parse(arguments))
-    train(plan, tf.distribute.get_strategy())
-    return Run.open(plan.folder)
+def request_of(flags: Flags) -> Request:
+    hparams = parse_overrides("hparams_override", flags.hparams_override)
+    size = parse_size(flags.image_size)
+    return filled(Request, flags, only_given=True, hparams=hparams, image_size=size)
 
 
 @COMMAND.main
 def main(flags: Flags) -> None:
-    from experiments.planning import plan_run
-    from experiments.strategies import choose_strategy
-    from experiments.trainer import train
+    from experiments.training.trainer import train
 
-    strategy = choose_strategy(flags)
-    plan = plan_run(flags)
-    hints = [] if plan.config.is_framed else plan.config.preprocessing.hints(plan.source.train)
-    for text in (*plan.source.notes, *hints):
-        note(text)
-    train(plan, strategy, flags.jit)
+    train(request_of(flags), filled(Devices, flags))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,27 @@
+import gc
 import os
+from pathlib import Path
 
 import pytest
+
+from experiments.cli import runtime
 
 # Tests run side by side, and small models gain nothing from threads.
 for name in ("TF_NUM_INTRAOP_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # For child processes.
+
+
+def pytest_collection():
+    # Before any test imports it. With the commands' allocator, a step takes a third of the time.
+    runtime.start_tensorflow()
+
+
+def pytest_collection_modifyitems(items):
+    """A worker that got a long test last would keep the others waiting."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+    gc.freeze()  # Tracing makes much garbage, and every collection would walk the libraries.
 
 
 @pytest.fixture(scope="session", autouse=True)

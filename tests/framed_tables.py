@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from experiments.tables import Row, Table, accuracy_cell
+from experiments.reporting.tables import Row, Table, accuracy_cell
 
 _CONTROLS = {
     "framed_pixels": "control: pixels, PCA-chosen views",

@@ -1,20 +1,22 @@
-"""Runs the real commands, in this process where that is enough, and reads what they write."""
+"""Runs the real commands in this process, and reads what they write."""
 
 import importlib
 import io
-import os
-import subprocess
-import sys
-import time
 import zipfile
 
 import h5py
 import numpy as np
 import pytest
 
-from tests.sample_files import ROOT
+from experiments import train
+from experiments.training.planning import plan_run
 
 TINY = ("--preset=tiny", "--dataset=mnist_sample")
+GROUP = (
+    *(*TINY, "--mode=group"),
+    "--hparams_override=capsule_types=[2],conv_channels=[8,16],window=24,"
+    "conv_kernel_size=3,window_jitter=1",
+)
 
 
 def command(name, *arguments):
@@ -30,34 +32,9 @@ def refusal(name, *arguments):
     return message
 
 
-def start(name, *arguments, env=None, **options):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("TF_CPP", "TF_ENABLE"))}
-    return subprocess.Popen(
-        [sys.executable, "-m", f"experiments.{name}", *map(str, arguments)],
-        env=inherited | {"PYTHONPATH": str(ROOT)} | (env or {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        **options,
-    )
-
-
-def finish(process, code=0):
-    """Waits for the exit status `code`, and returns stdout and stderr."""
-    try:
-        out, err = process.communicate(timeout=300)
-    finally:
-        process.kill()
-    assert process.returncode == code and "Traceback" not in err, err
-    return out, err
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
+def planned(*flags):
+    """What `train` would do."""
+    return plan_run(train.request_of(train.COMMAND.parse(flags)))
 
 
 def saved_arrays(path):

@@ -9,7 +9,9 @@ import shlex
 import pytest
 
 import capsules
-from experiments import robustness, studies, tables
+from experiments.attacks import trial as robustness
+from experiments.reporting import tables
+from experiments.research import variants
 from tests import framed_tables
 from tests.sample_files import ROOT
 
@@ -72,7 +74,7 @@ def test_the_tables_of_results_are_the_measured_rows():
     for title in ("Accuracy", "Reconstruction error", "Equivariance"):
         table = tables.all_tables(results)[title]
         assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
-    assert_shown("results", studies.table("ablations", results["ablations"]))
+    assert_shown("results", variants.table("ablations", results["ablations"]))
     assert tables.as_markdown(tables.accuracy_table(results["rows"])) in PAGES[0].read_text("utf-8")
 
 
@@ -138,6 +140,6 @@ def test_the_framed_tables_are_the_measured_rows():
 def test_the_studies_and_the_attack_are_the_measured_rows():
     results = measured("extensions")
     for name in ("depth", "em", "band"):
-        assert_shown("extensions", studies.table(name, results[name]))
+        assert_shown("extensions", variants.table(name, results[name]))
     rows = [row for row in results["attack"]["rows"] if row["epsilon"] in (0.05, 0.1)]
     assert_shown("extensions", robustness.table(rows, results["attack"]["chance"]))

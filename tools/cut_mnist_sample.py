@@ -8,7 +8,7 @@ import gzip
 import struct
 from pathlib import Path
 
-from data.mnist import SAMPLE_DIR
+from data.named.mnist import SAMPLE_DIR
 from data.readers import idx
 
 _COUNTS = {"train": 10_000, "t10k": 2_000}

@@ -12,13 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
+from capsules import FramedCaps
 from capsules.pretrained import MODEL_FILE
-from experiments import files
-from experiments.runs import Run
+from experiments.runs.run import Run
+from experiments.storage import files
 
 
 def pack(run: Run, folder: Path) -> None:
-    if not run.config.is_framed or run.config.data is None or run.trained_images is None:
+    if (
+        not isinstance(run.model, FramedCaps)
+        or run.config.data is None
+        or run.trained_images is None
+    ):
         raise SystemExit(f"{run.folder} was not trained by this version with --preset=framed.")
     folder.mkdir(parents=True)
     path = folder / MODEL_FILE.name

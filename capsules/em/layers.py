@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from capsules import checks
 from capsules.em.routing import Routed, route_em
-from capsules.ops import widen
+from capsules.layers.ops import widen
 
 # λ is near 1e-3, so Adam would hardly move an activation through an unscaled β_a.
 _BETA_A_SCALE = 1000

@@ -8,19 +8,20 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from capsules import masks
-from capsules.base import Tensors
+from capsules.base import ImageModel, Tensors
 from capsules.em.layers import ConvMatrixCaps, DenseMatrixCaps
 from capsules.em.primary import PrimaryMatrixCaps
-from capsules.hparams import HParams
-from capsules.losses import spread_loss
-from capsules.scheduled import ScheduledModel
+from capsules.hparams import CosineHParams
+from capsules.layers import masks
+from capsules.layers.losses import spread_loss
+from capsules.outputs import Output, Role
+from capsules.schedules import spread_margin
 
 _WINDOW = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MatrixHParams(HParams):
+class MatrixHParams(CosineHParams):
     """The settings of `MatrixCapsNet`. The default sizes are the paper's."""
 
     learning_rate: float = 0.003
@@ -37,13 +38,13 @@ class MatrixHParams(HParams):
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-class MatrixCapsNet(ScheduledModel):
+class MatrixCapsNet(ImageModel):
     """Convolution → primary capsules → convolutional capsules → a capsule for each class.
 
     The convolution and the first layer of convolutional capsules have a stride of 2.
 
     Args:
-        **settings: Any field of `capsules.em.model.MatrixHParams`, and Keras's `name`, `dtype`
+        **settings: Any field of `MatrixHParams`, and Keras's `name`, `dtype`
             and `trainable`.
 
     Input shape:
@@ -55,10 +56,11 @@ class MatrixCapsNet(ScheduledModel):
     """
 
     hparams_class = MatrixHParams
+    hparams: MatrixHParams
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        hparams: MatrixHParams = self.hparams
+        hparams = self.hparams
         shared = {"routing": hparams.routing, "dtype": self.dtype_policy}
         self.conv = keras.layers.Conv2D(
             hparams.conv_channels,
@@ -104,11 +106,16 @@ class MatrixCapsNet(ScheduledModel):
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
         targets = masks.multi_hot(batch["labels"], self.num_classes, outputs["scores"].dtype)
-        return {"loss": spread_loss(targets, outputs["scores"], self.margin())}
+        margin = spread_margin(self.steps_taken(), self.hparams.decay_steps)
+        return {"loss": spread_loss(targets, outputs["scores"], margin)}
 
     @property
-    def activation_names(self) -> tuple[str, ...]:
-        return ("latent", "pose", "scores")
+    def declared_outputs(self) -> dict[str, Output]:
+        return {
+            "latent": Output("classes, atoms", "Each pose times its activation.", Role.CODE),
+            "pose": Output("classes, four, four", "Each class capsule's matrix.", Role.CODE),
+            "scores": Output("classes", "The class capsules' activations.", Role.SCORES),
+        }
 
     @property
     def num_classes(self) -> int:

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from capsules import checks
-from capsules.ops import widen
+from capsules.layers.ops import widen
 
 
 @keras.saving.register_keras_serializable(package="capsules")

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from capsules import checks
 from capsules.group.groups import SO2
-from capsules.ops import widen
+from capsules.layers.decoder import build_in_turn, dense_stack
+from capsules.layers.ops import widen
 
 _RINGS, _ORDERS = 10, 9
 _DARK = -4.0  # The logit of a pixel that no ring reaches.
@@ -53,21 +54,10 @@ class PoseDecoder(keras.layers.Layer):
         self.side, self.channels = checks.count("side", side), checks.count("channels", channels)
         self.hidden_units = tuple(checks.count("hidden_units", size) for size in hidden_units)
         widths = [*self.hidden_units, self.channels * 2 * _ORDERS * _RINGS]
-        self.dense_layers = [
-            keras.layers.Dense(
-                width,
-                activation="relu" if number < len(widths) else None,
-                dtype=self.dtype_policy,
-                name=f"dense_{number}",
-            )
-            for number, width in enumerate(widths, 1)
-        ]
+        self.dense_layers = dense_stack(widths, self.dtype_policy)
 
     def build(self, input_shape: tuple) -> None:
-        width = input_shape[0][-1]
-        for layer in self.dense_layers:
-            layer.build((None, width))
-            width = layer.units
+        build_in_turn(self.dense_layers, input_shape[0][-1])
 
     def call(self, inputs: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         x, pose = inputs

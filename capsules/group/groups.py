@@ -18,7 +18,7 @@ import keras
 import tensorflow as tf
 
 from capsules import checks
-from capsules.ops import is_compiling
+from capsules.devices import is_compiling
 
 Pose = tuple[tf.Tensor, ...]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from capsules.group.convolution import KERNEL_FORMS
 from capsules.group.routing import WEIGHTINGS
-from capsules.hparams import HParams
+from capsules.hparams import CosineHParams
 
 DIGIT_SIDE = 32  # Holds a digit of MNIST around its centre of mass, however it is warped.
 
@@ -20,11 +20,8 @@ def _from_zero(default: int) -> int:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GroupHParams(HParams):
-    """`docs/group.md` explains each.
-
-    Adam's rate falls along half a cosine, to learning_rate · decay_rate at `decay_steps`.
-    """
+class GroupHParams(CosineHParams):
+    """`docs/group.md` explains each."""
 
     learning_rate: float = 0.01
     decay_rate: float = 0.003

@@ -7,8 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from capsules import masks
-from capsules.base import Tensors
+from capsules.base import ImageModel, Tensors
 from capsules.group import window
 from capsules.group.aggregation import GroupCaps
 from capsules.group.convolution import PoseConv
@@ -17,15 +16,17 @@ from capsules.group.groups import unit
 from capsules.group.hparams import GroupHParams
 from capsules.group.smoothing import halve, smooth
 from capsules.group.sobel import SobelCaps
-from capsules.losses import CLASS_LOSSES, reconstruction_loss, spread_loss
-from capsules.ops import length, widen
-from capsules.scheduled import ScheduledModel
+from capsules.layers import masks
+from capsules.layers.losses import CLASS_LOSSES, reconstruction_loss, spread_loss
+from capsules.layers.ops import length, widen
+from capsules.outputs import RECONSTRUCTION, Output, Role
+from capsules.schedules import spread_margin
 
 _CORNERS = ((1, 1), (1, -1), (-1, -1), (-1, 1))
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-class GroupCapsNet(ScheduledModel):
+class GroupCapsNet(ImageModel):
     """Capsules find poses, and a convolution reads the image as each pose sees it.
 
     A quarter turn of a square image turns every pose and changes no score, whatever the
@@ -47,11 +48,12 @@ class GroupCapsNet(ScheduledModel):
     """
 
     hparams_class = GroupHParams
+    hparams: GroupHParams
     is_format_1 = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        hparams: GroupHParams = self.hparams
+        hparams = self.hparams
         self.has_capsules = hparams.parts != "convolution"
         self.has_convolutions = hparams.parts != "capsules"
         self.has_decoder = hparams.remake and self.has_capsules
@@ -71,7 +73,7 @@ class GroupCapsNet(ScheduledModel):
         super().build_from_config(config)
 
     def build_layers(self, image_shape: tuple[int, int, int]) -> None:
-        hparams: GroupHParams = self.hparams
+        hparams = self.hparams
         self.side = side = self._window_side(image_shape)
         channels = image_shape[2]
         types = [1, *hparams.capsule_types, hparams.num_classes]
@@ -133,7 +135,7 @@ class GroupCapsNet(ScheduledModel):
     def _jitter(self, images: tf.Tensor) -> tf.Tensor:
         """Centring undoes the data's shifts. These nudges [B, 2] put some variety back."""
         # The step is the seed, so that a resumed run draws the same.
-        step = tf.cast(self.optimizer.iterations, tf.int32) if self.compiled else 0
+        step = tf.cast(self.steps_taken(), tf.int32)
         reach = self.hparams.window_jitter
         shape = [tf.shape(images)[0], 2]
         return tf.random.stateless_uniform(shape, [step, 0], -reach, reach, images.dtype)
@@ -173,7 +175,9 @@ class GroupCapsNet(ScheduledModel):
         features = tf.reduce_max(features, [1, 2], keepdims=True) if is_last else halve(features)
         return self.norms[stage](features, training=training)
 
-    def encoder_outputs(self, images: tf.Tensor, training: bool = False) -> Tensors:
+    def encoder_outputs(
+        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+    ) -> Tensors:
         is_jittered = training and self.hparams.window_jitter
         outputs = self._view(images, training, self._jitter(images) if is_jittered else 0)
         if self.hparams.five_views and not training:
@@ -198,7 +202,7 @@ class GroupCapsNet(ScheduledModel):
     def forward(
         self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
     ) -> Tensors:
-        outputs = self.encoder_outputs(images, training)
+        outputs = self.encoder_outputs(images, labels, training)
         if self.has_decoder:
             classes = tf.argmax(outputs["scores"], 1) if labels is None or not training else labels
             drawn = self._draw(outputs["latent"], outputs.get("features"), classes)
@@ -239,7 +243,8 @@ class GroupCapsNet(ScheduledModel):
         targets = masks.multi_hot(batch["labels"], self.num_classes, outputs["scores"].dtype)
         losses = {}
         if self.has_capsules:
-            losses["spread"] = spread_loss(targets, outputs["activation"], self.margin())
+            margin = spread_margin(self.steps_taken(), self.hparams.decay_steps)
+            losses["spread"] = spread_loss(targets, outputs["activation"], margin)
         if self.has_convolutions:
             losses["cross_entropy"] = CLASS_LOSSES["softmax"](targets, outputs["logits"])
         if self.has_decoder:
@@ -249,13 +254,25 @@ class GroupCapsNet(ScheduledModel):
         return losses | {"loss": tf.add_n(list(losses.values()))}
 
     @property
-    def activation_names(self) -> tuple[str, ...]:
-        return (
-            *("latent", "scores"),
-            *("pose", "activation") * self.has_capsules,
-            *("features", "logits") * self.has_convolutions,
-            *("reconstruction",) * self.has_decoder,
-        )
+    def declared_outputs(self) -> dict[str, Output]:
+        outputs = {
+            "latent": Output("one, features", "The features, in the shape of a code.", Role.CODE),
+            "scores": Output("classes", "The logits or the activations, by `head`.", Role.SCORES),
+        }
+        if self.has_capsules:
+            outputs |= {
+                "latent": Output("classes, two", "Each pose times its activation.", Role.CODE),
+                "pose": Output("classes, two", "Each class's angle, as (right, down).", Role.CODE),
+                "activation": Output("classes", "How well each class capsule's votes agree."),
+            }
+        if self.has_convolutions:
+            outputs["features"] = Output("features", "The hidden layer, which no turn changes.")
+            outputs["logits"] = Output("classes", "The classifier on the features.")
+        return outputs | ({"reconstruction": RECONSTRUCTION} if self.has_decoder else {})
+
+    @property
+    def can_decode(self) -> bool:
+        return self.has_decoder and not self.has_convolutions
 
     @property
     def num_classes(self) -> int:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from capsules import checks
 from capsules.group.groups import SO2, Group, Pose, total
-from capsules.ops import widen
+from capsules.layers.ops import widen
 
 WEIGHTINGS = ("linear", "sigmoid")
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from capsules import checks
 from capsules.group.groups import unit
 from capsules.group.smoothing import neighbours
-from capsules.ops import length, widen
+from capsules.layers.ops import length, widen
 
 
 @keras.saving.register_keras_serializable(package="capsules")

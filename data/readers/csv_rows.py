@@ -1,6 +1,5 @@
 """The rows of a delimited text file, whatever its encoding and its delimiter."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -10,17 +9,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import charset_normalizer
+
 from data.errors import DataError, reason
 
 # By priority: where there are semicolons or tabs, commas are decimal marks.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _SNIFFED_LINES = 50
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
+# A table is mostly digits and marks, which in prose would count as a mess.
+_MOST_MESS = 2.0
 
 
 class Row(NamedTuple):
@@ -34,7 +32,7 @@ def rows(path: Path) -> Iterator[Row]:
         with _open(path) as text:
             head = list(itertools.islice(text, _SNIFFED_LINES))
             delimiter = _delimiter(head)
-            lines: Iterable[str] = map(_mend, itertools.chain(head, text))
+            lines: Iterable[str] = map(_without_marks, itertools.chain(head, text))
             if delimiter == " ":
                 lines = map(str.strip, lines)
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -50,31 +48,23 @@ def rows(path: Path) -> Iterator[Row]:
 
 
 def _open(path: Path) -> io.TextIOWrapper:
-    def binary() -> gzip.GzipFile | io.BufferedReader:
-        return gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
-
-    with binary() as stream:
-        start = stream.read(4)
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    content = path.read_bytes()
+    content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise DataError(f"{path} is a workbook or an archive, not text. Save it as CSV.")
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return io.TextIOWrapper(binary(), encoding)
-    if len(start) == 4 and start.count(0) == 2:  # UTF-16 without a mark.
-        return io.TextIOWrapper(binary(), "utf-16-le" if start[0] else "utf-16-be")
-    return io.TextIOWrapper(binary(), "utf-8", errors="surrogateescape")
+    readings = charset_normalizer.from_bytes(
+        content, threshold=_MOST_MESS, cp_isolation=_ENCODINGS, enable_fallback=False
+    )
+    if not readings:
+        raise UnicodeError("it is not UTF-8, UTF-16 or Windows-1252")
+    # They come likeliest first, but what can be read as UTF-8 is meant as that.
+    best = min(readings, key=lambda reading: reading.encoding != "utf_8")
+    return io.TextIOWrapper(io.BytesIO(content), best.encoding)
 
 
-def _mend(line: str) -> str:
-    """Reads a line that is not UTF-8 as Windows-1252, and drops stray marks."""
-    if not line.isascii():
-        raw = line.encode("utf-8", "surrogateescape")
-        try:
-            line = raw.decode("utf-8")
-        except UnicodeDecodeError:
-            line = raw.decode("cp1252", "replace")
-        line = line.replace("\ufeff", "")  # Joining files leaves one at each seam.
-    return line.removesuffix("\x1a")  # DOS's end-of-file mark.
+def _without_marks(line: str) -> str:
+    """Joining files leaves a byte-order mark at each seam, and DOS marks a file's end."""
+    return line.replace("\ufeff", "").removesuffix("\x1a")
 
 
 def _delimiter(lines: list[str]) -> str:

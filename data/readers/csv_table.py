@@ -14,8 +14,8 @@ from data import labels
 from data.errors import DataError
 from data.readers import arrays, csv_rows, files
 from data.readers.csv_rows import Row
+from data.readers.spool import spooled
 from data.source import Contents
-from data.spool import Spool
 
 _LABEL_HEADS = {"label", "labels", "class", "target", "y", "digit", "category", "character"}
 _INDEX_HEADS = {"", "id", "index", "imageid", "image_id", "unnamed: 0", "filename", "file"}
@@ -63,24 +63,27 @@ def _read_table(path: Path) -> tuple[arrays.Arrays, tuple[str, ...]]:
         column: [] for column in (ends if columns.label is None else [columns.label])
     }
     lines = []
-    spool = Spool()
-    for row in rows:
-        if row.cells == header or _is_remark(row):  # Joining files repeats the header.
-            continue
-        if len(row.cells) != columns.width:
-            raise DataError(
-                f"{path}, line {row.line}, has {len(row.cells)} values where the table has "
-                f"{columns.width}. Complete or delete that line."
-            )
-        lines.append(row.line)
-        for column, texts in kept.items():
-            texts.append(row.cells[column])
-            # An end column may turn out to be pixels, and is checked then.
-            row.cells[column] = repr(_number(row.cells[column]) or 0.0)
-        spool.write(_pixel_values(path, row, columns.pixels).tobytes())
+
+    def pixel_rows() -> Iterator[bytes]:
+        for row in rows:
+            if row.cells == header or _is_remark(row):  # Joining files repeats the header.
+                continue
+            if len(row.cells) != columns.width:
+                raise DataError(
+                    f"{path}, line {row.line}, has {len(row.cells)} values where the table has "
+                    f"{columns.width}. Complete or delete that line."
+                )
+            lines.append(row.line)
+            for column, texts in kept.items():
+                texts.append(row.cells[column])
+                # An end column may turn out to be pixels, and is checked then.
+                row.cells[column] = repr(_number(row.cells[column]) or 0.0)
+            yield _pixel_values(path, row, columns.pixels).tobytes()
+
+    values = spooled(pixel_rows()).view(np.float32)
     if not lines:
         raise DataError(f"{path} has a header but no images. Add one image a row.")
-    table = spool.array().view(np.float32).reshape(len(lines), -1)
+    table = values.reshape(len(lines), -1)
 
     label = columns.label
     notes: list[str] = []

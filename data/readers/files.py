@@ -13,13 +13,14 @@ _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "ic
 OUTPUT_MARKER = ".not-data"
 
 
+def is_clutter(name: str) -> bool:
+    """Whether it is hidden, or something that a file manager leaves."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+
+
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries, in order, without hidden files and what file managers leave."""
-    entries = (
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith((".", "~$")) and entry.name.lower() not in _CLUTTER
-    )
+    """A folder's entries, in order, without the clutter."""
+    entries = (entry for entry in folder.iterdir() if not is_clutter(entry.name))
     return sorted(entries, key=lambda entry: unicodedata.normalize("NFC", entry.name))
 
 

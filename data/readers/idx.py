@@ -11,8 +11,8 @@ import numpy as np
 
 from data.errors import DataError, reason
 from data.readers import arrays, files
+from data.readers.spool import blocks_of, spooled
 from data.source import Contents
-from data.spool import Spool
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -76,7 +76,7 @@ def read_array(path: Path) -> np.ndarray:
             dtype = np.dtype(_DTYPES[magic[2]])
             expected = math.prod(shape) * dtype.itemsize
             if packed:
-                body = Spool().copy(stream, expected).array()
+                body = spooled(blocks_of(stream, expected))
             else:
                 body = np.memmap(path, np.uint8, mode="r")[stream.tell() :]
     except (EOFError, struct.error) as error:

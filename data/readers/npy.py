@@ -1,24 +1,23 @@
-"""NumPy's .npy and .npz. Headers are parsed here, so that nothing is ever unpickled."""
+"""NumPy's .npy and .npz. Nothing is ever unpickled."""
 
 import contextlib
 import functools
-import math
 import re
-import struct
+import tempfile
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from data import limits
 from data.errors import DataError, reason
 from data.readers import arrays, files
+from data.readers.spool import no_room
 from data.source import Contents
-from data.spool import Spool
 
 # For each split, the names that its images and its labels go by, in lower case.
 _KEYS = {
@@ -117,14 +116,14 @@ def _choose(
 
 def _file_entry(path: Path) -> _Entry:
     def load() -> np.ndarray:
-        with _naming_damage(path), path.open("rb") as file:
-            return _parse(file, str(path), lambda: np.memmap(path, mode="r")[file.tell() :])
+        with _naming_damage(str(path)):
+            return np.lib.format.open_memmap(path, mode="r")
 
     return _Entry(path, str(path), load)
 
 
 def _archive_entries(path: Path) -> dict[str, _Entry]:
-    with _naming_damage(path), zipfile.ZipFile(path) as archive:
+    with _naming_damage(str(path)), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     entries = {}
     for member in members:
@@ -135,52 +134,32 @@ def _archive_entries(path: Path) -> dict[str, _Entry]:
 
 
 def _unpack(path: Path, member: zipfile.ZipInfo, name: str) -> np.ndarray:
-    with _naming_damage(path), zipfile.ZipFile(path) as archive, archive.open(member) as stream:
-
-        def body() -> np.ndarray:
-            stored = member.compress_type == zipfile.ZIP_STORED
-            if not stored or member.file_size <= limits.IN_MEMORY_BYTES:
-                return Spool().copy(stream).array()
-            # A large, uncompressed member is mapped where it lies. It follows a 30-byte header
-            # that ends with the lengths of two more fields.
-            whole = np.memmap(path, mode="r")[member.header_offset :]
-            start = 30 + sum(struct.unpack("<2H", whole[26:30].tobytes()))
-            return whole[start + stream.tell() : start + member.file_size]
-
-        return _parse(stream, name, body)
-
-
-def _parse(stream: IO[bytes], name: str, body: Callable[[], np.ndarray]) -> np.ndarray:
-    """Reads an .npy header from `stream`, and shapes the bytes that `body` then returns."""
-    version = np.lib.format.read_magic(stream)
-    read_header = (
-        np.lib.format.read_array_header_1_0
-        if version == (1, 0)
-        else np.lib.format.read_array_header_2_0
-    )
-    shape, fortran_order, dtype = read_header(stream)
-    if dtype.hasobject:
-        raise DataError(
-            f"{name} holds pickled Python objects, which are never loaded. Save plain arrays: "
-            "labels.astype(str) for text, and a folder of files for images of mixed sizes."
-        )
-    expected = math.prod(shape) * dtype.itemsize
-    content = body()
-    if len(content) < expected:
-        raise DataError(
-            f"{name} is cut off: its header promises {expected:,} bytes. Save or copy it again."
-        )
-    return content[:expected].view(dtype).reshape(shape, order="F" if fortran_order else "C")
+    with _naming_damage(name), zipfile.ZipFile(path) as archive:
+        if member.file_size <= limits.IN_MEMORY_BYTES:
+            with archive.open(member) as stream:
+                return np.lib.format.read_array(stream, allow_pickle=False)
+        # NumPy maps only whole files. The map outlives the file's name.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            try:
+                unpacked = archive.extract(member, folder)
+            except OSError as error:
+                raise no_room(error) from error
+            return np.lib.format.open_memmap(unpacked, mode="r")
 
 
 @contextlib.contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
+def _naming_damage(name: str) -> Iterator[None]:
     try:
         yield
     except DataError:
         raise
     except _DAMAGE as error:
+        if re.search("Object arrays|Python objects", str(error)):
+            raise DataError(
+                f"{name} holds pickled Python objects, which are never loaded. Save plain arrays: "
+                "labels.astype(str) for text, and a folder of files for images of mixed sizes."
+            ) from error
         raise DataError(
-            f"{path} is damaged, cut off or not a NumPy file ({reason(error)}). "
+            f"{name} is damaged, cut off or not a NumPy file ({reason(error)}). "
             "Save it again with numpy.save or numpy.savez."
         ) from error

@@ -11,7 +11,7 @@ import numpy as np
 
 from data.errors import DataError, reason
 from data.fingerprints import digest_files
-from data.spool import Spool
+from data.readers.spool import blocks_of, spooled
 
 # A record is its length (8 bytes), a checksum (4), the payload and another checksum (4).
 _HEADER, _FOOTER = 12, 4
@@ -81,7 +81,7 @@ class RecordIndex:
             return False
         try:
             with gzip.open(path) as stream:
-                self._unpacked[number] = Spool().copy(stream).array()
+                self._unpacked[number] = spooled(blocks_of(stream))
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DataError(f"{path} is damaged or cut off. {_CURE}") from error
         return True

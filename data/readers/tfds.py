@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from data import network
 from data.errors import DataError, reason
-from data.readers import files, image_files
+from data.readers import files, image_files, network
 from data.readers.record_index import RecordIndex
 from data.source import Contents, Family, Request
 from data.split import Split

@@ -1,9 +1,11 @@
 import contextlib
+import os
 import shutil
 
+import filelock
 import pytest
 
-from tests.running import TINY, command
+from tests.running import GROUP, TINY, command
 
 
 @pytest.fixture(autouse=True)
@@ -12,14 +14,38 @@ def _in_an_empty_folder(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained")
-    with contextlib.chdir(folder):
-        command("train", *TINY, "--max_steps=60", "--save_step=30", "--run_dir=run")
-    return folder / "run"
+def trained_once(tmp_path_factory):
+    """Returns train(name, *flags), which gives a run that all tests and workers share."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def train(name, *flags):
+        folder = root / f"trained-{name}"
+        with filelock.FileLock(f"{folder}.lock"), contextlib.chdir(root):
+            if not (done := folder.with_suffix(".done")).exists():
+                command("train", *flags, f"--run_dir={folder}")
+                done.touch()
+        return folder
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def _sparse(trained_once):
+    return trained_once("sparse", *TINY, "--max_steps=60", "--save_step=30")
 
 
 @pytest.fixture
-def run(_trained, tmp_path):
+def run(_sparse, tmp_path):
     """A sparse run of 60 steps, with checkpoints at 30 and 60, as the only run in runs/."""
-    return shutil.copytree(_trained, tmp_path / "runs" / "sparse-tiny-mnist_sample-seed0")
+    return shutil.copytree(_sparse, tmp_path / "runs" / "sparse-tiny-mnist_sample-seed0")
+
+
+@pytest.fixture(scope="session")
+def _group(trained_once):
+    return trained_once("group", *GROUP, "--max_steps=100", "--save_step=95")
+
+
+@pytest.fixture
+def group_run(_group, tmp_path):
+    return shutil.copytree(_group, tmp_path / "runs" / "group")

@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
 
-from experiments import adversarial, robustness
+from experiments.attacks import methods
+from experiments.attacks.trial import Trial, detection_auc, masking_signs
 from tests import sample_files
 from tests.running import TINY, command, refusal
 
@@ -24,7 +25,7 @@ def two_classes():
 
 def test_both_attacks_are_optimal_against_a_linear_model():
     images, labels = two_classes()
-    victim = adversarial.Victim.logistic(lambda x: x, images, labels)
+    victim = methods.Victim.logistic(lambda x: x, images, labels)
     flat = images.reshape(300, -1).astype(float)
     flat, scale = flat - flat.mean(axis=0), np.sqrt(flat.var(axis=0).mean())
     linear = LogisticRegression(C=0.1).fit(flat / scale, labels)
@@ -33,8 +34,8 @@ def test_both_attacks_are_optimal_against_a_linear_model():
     assert 0.3 < survives.mean() < 0.8
     np.testing.assert_array_equal(victim.is_right(images, labels), margins > 0)
     for altered in (
-        adversarial.fgsm(victim, images, labels, 0.03),
-        adversarial.pgd(victim, images, labels, 0.03, 10, np.random.default_rng(0)),
+        methods.fgsm(victim, images, labels, 0.03),
+        methods.pgd(victim, images, labels, 0.03, 10, np.random.default_rng(0)),
     ):
         assert np.abs(altered - images).max() == pytest.approx(0.03, abs=1e-6)
         np.testing.assert_array_equal(victim.is_right(altered, labels), survives)
@@ -42,22 +43,39 @@ def test_both_attacks_are_optimal_against_a_linear_model():
 
 def test_a_model_that_hides_its_gradients_is_caught():
     images, labels = two_classes()
-    honest = adversarial.Victim.logistic(lambda x: x, images, labels)
-    hiding = adversarial.Victim.logistic(tf.stop_gradient, images, labels)
-    trial = robustness.Trial(images, labels, honest, steps=10, seed=0)
+    honest = methods.Victim.logistic(lambda x: x, images, labels)
+    hiding = methods.Victim.logistic(tf.stop_gradient, images, labels)
+    trial = Trial(images, labels, honest, steps=10, seed=0)
 
     def rows(victim):
         return [{"model": "m"} | trial.row(victim, epsilon, None) for epsilon in (0.1, 1)]
 
-    assert robustness.masking_signs(rows(honest)) == []
+    assert masking_signs(rows(honest)) == []
     hidden = rows(hiding)
     assert hidden[0]["pgd"] > 0.8 and hidden[0]["worst"] == 0
-    signs = " ".join(robustness.masking_signs(hidden))
+    signs = " ".join(masking_signs(hidden))
     assert "where none should be" in signs and "Transfer leaves 0.0%" in signs
 
 
+def test_the_worst_case_counts_the_images_that_survive_every_attack(monkeypatch):
+    images, labels = two_classes()
+    victim = methods.Victim.logistic(lambda x: x, images, labels)
+    assert victim.is_right(images[:10], labels[:10]).all()
+    other_class = 0.4 + 0.02 * (10 - labels[:10, None, None, None].astype("float32"))
+
+    def spoilt(*indices):
+        return np.where(
+            np.isin(np.arange(10), indices)[:, None, None, None], other_class, images[:10]
+        )
+
+    altered = {"noise": spoilt(0), "fgsm": spoilt(1, 2), "pgd": spoilt(2, 3, 4)}
+    monkeypatch.setattr(Trial, "_altered", lambda *_: altered)
+    row = Trial(images[:10], labels[:10], victim, steps=1, seed=0).row(victim, 0.1, None)
+    assert [row[name] for name in ("clean", *altered, "worst")] == [1, 0.9, 0.8, 0.7, 0.5]
+
+
 def test_the_auc_counts_pairs():
-    assert robustness.detection_auc(np.array([1, 3]), np.array([2, 4])) == 0.75
+    assert detection_auc(np.array([1, 3]), np.array([2, 4])) == 0.75
 
 
 def test_runs_side_by_side(run, capsys):
@@ -67,7 +85,7 @@ def test_runs_side_by_side(run, capsys):
     rows = {(row["model"], row["epsilon"]): row for row in results["rows"]}
     assert list(rows) == [(m, e) for m in ("sparse", "cnn", "control: pixels") for e in (0.1, 1)]
     for (model, epsilon), row in rows.items():
-        assert row["worst"] <= row["pgd"] < row["clean"] > 0.4
+        assert row["clean"] > 0.4 and row["pgd"] < row["clean"] - 0.3
         assert epsilon < 1 or row["pgd"] == 0
         assert ("transfer" in row) == (model != "cnn") and ("pgd_auc" in row) == (model == "sparse")
     assert results["transferred_from"] == "cnn" and "AUC, noise" in capsys.readouterr().out
@@ -77,13 +95,11 @@ def test_runs_side_by_side(run, capsys):
     assert "one at a time" in refusal("attack", "--run_dir=cnn", "--run_dir=unpadded")
 
 
-def test_a_supervised_run_is_attacked_through_the_head_that_is_scored():
-    small = "--hparams_override=capsule_types=[2],conv_channels=[8,16],window=24,conv_kernel_size=3"
-    command("train", *TINY, "--mode=group", small, "--max_steps=80", "--run_dir=run")
+def test_a_supervised_run_is_attacked_through_the_head_that_is_scored(group_run):
     command("svm_eval", "--protocol=own", "--train_size=300", "--test_size=100", "--output=r.json")
     command("attack", "--train_size=300", "--test_size=100", "--pgd_steps=2", "--epsilons=0.1")
     latent, own = json.loads(Path("r.json").read_text())
-    row = json.loads(Path("run/attack/attack.json").read_text())["rows"][0]
+    row = json.loads((group_run / "attack/attack.json").read_text())["rows"][0]
     assert row["classifier"] == "own" and row["clean"] == own["accuracy"] != latent["accuracy"]
     assert row["pgd"] < row["noise"]
 

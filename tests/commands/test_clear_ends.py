@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments import figures
+from experiments.probing import plots
 from tests import sample_files
-from tests.running import TINY, command, finish, refusal, start, wait_for
+from tests.processes import finish, start, wait_for
+from tests.running import TINY, command, refusal
 
 
 @pytest.mark.parametrize("delay", [0, 0.3, 1.5])
 def test_ctrl_c_at_start_up(delay):
-    process = start("train", *TINY, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    process = start("train", *TINY, env={"PYTHONPROFILEIMPORTTIME": "1"}, cold=True)
     while not process.stderr.readline().rstrip().endswith("| experiments"):
         wait_for(lambda: process.poll() is None, process)
     time.sleep(delay)
@@ -26,7 +27,9 @@ def test_ctrl_c_at_start_up(delay):
 
 
 def test_help_on_a_windows_stream():
-    process = start("attack", "--help", env={"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
+    process = start(
+        "attack", "--help", env={"PYTHONIOENCODING": "cp1252"}, encoding="cp1252", cold=True
+    )
     assert "--epsilons" in finish(process)[0]
 
 
@@ -51,5 +54,5 @@ def test_any_name_can_stand_in_a_figure(run):
         command("visualize", f"--dataset={names[1]}", "--examples=10")
     assert len(list(run.glob("evaluation/*/*-confusion.png"))) == 3
     assert (run / "figures" / "classes_by_capsule.png").exists()
-    assert [figures.legible(name) for name in names[:2]] == ["cost_$5_to_$10", "caf\\xe9"]
-    assert figures.legible("é猫") in ("é猫", "é\\u732b")
+    assert [plots.legible(name) for name in names[:2]] == ["cost_$5_to_$10", "caf\\xe9"]
+    assert plots.legible("é猫") in ("é猫", "é\\u732b")

@@ -9,15 +9,10 @@ import pytest
 from sklearn.svm import SVC
 
 import data
-from experiments import planning, train
-from experiments.runs import Run
-from experiments.summaries import read_scalars
+from experiments.runs.logs import read_scalars
+from experiments.runs.run import Run
 from tests import sample_files
-from tests.running import TINY, command
-
-
-def planned(*flags):
-    return planning.plan_run(train.COMMAND.parse(flags)).config
+from tests.running import TINY, command, planned
 
 
 def accuracy():
@@ -25,6 +20,7 @@ def accuracy():
     return json.loads(Path("rows.json").read_text())[0]["accuracy"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", ["sparse", "dense"])
 def test_tiny_learns_codes_and_draws_digits_that_can_be_read(mode):
     command("train", *TINY, f"--mode={mode}", "--max_steps=60", "--save_step=1200")
@@ -41,6 +37,7 @@ def test_tiny_learns_codes_and_draws_digits_that_can_be_read(mode):
     assert reader.score(drawn.reshape(1000, -1), digits.test.labels[:1000]) > 0.7
 
 
+@pytest.mark.long
 def test_tiny_learns_through_three_routed_layers():
     flags = ["--hparams_override=num_latent_layers=3", "--max_steps=400", "--save_step=400"]
     command("train", *TINY, *flags)
@@ -50,7 +47,7 @@ def test_tiny_learns_through_three_routed_layers():
 @pytest.mark.parametrize("preset", ["paper", "small"])
 def test_the_faithful_presets_keep_upstreams_start(preset):
     flags = [f"--preset={preset}", "--dataset=mnist_sample", "--max_steps=50"]
-    hparams = planned(*flags, "--hparams_override=num_latent_layers=2").hparams
+    hparams = planned(*flags, "--hparams_override=num_latent_layers=2").config.hparams
     names = ("start_at_mean", "learning_rate", "decay_steps", "mask_gamma", "target_min_freq")
     assert [hparams[name] for name in names] == [False, 0.001, 2000, 12, 0.03]
 
@@ -61,8 +58,8 @@ def test_the_faithful_presets_keep_upstreams_start(preset):
 def test_a_schedule_spans_the_run_unless_it_is_given(mode, preset):
     flags = [f"--mode={mode}", f"--preset={preset}", "--dataset=mnist_sample", "--max_steps=70"]
     flags.append("--batch_size=2")
-    assert planned(*flags).hparams["decay_steps"] == 70
-    assert planned(*flags, "--hparams_override=decay_steps=9").hparams["decay_steps"] == 9
+    assert planned(*flags).config.hparams["decay_steps"] == 70
+    assert planned(*flags, "--hparams_override=decay_steps=9").config.hparams["decay_steps"] == 9
 
 
 def test_an_extended_run_learns_at_the_rate_of_its_new_length():
@@ -76,7 +73,9 @@ def test_an_extended_run_learns_at_the_rate_of_its_new_length():
 
 def test_a_stored_schedule_stays_until_it_is_outgrown():
     shutil.copytree(sample_files.ROOT / "tests/released_runs/format-1/group", "run")
-    spans = [planned("--run_dir=run", f"--max_steps={n}").hparams["decay_steps"] for n in (8, 900)]
+    spans = [
+        planned("--run_dir=run", f"--max_steps={n}").config.hparams["decay_steps"] for n in (8, 900)
+    ]
     assert spans == [300, 900]
 
 
@@ -87,7 +86,9 @@ def test_only_padded_digits_get_a_smaller_window():
         (["--dataset=mnist_sample", "--image_size=40", "--pad=0"], 40),
         (["--dataset=mnist_sample"], 32),
     ):
-        assert planned("--mode=group", "--preset=tiny", *flags).untrained_model().side == side
+        assert (
+            planned("--mode=group", "--preset=tiny", *flags).config.untrained_model().side == side
+        )
 
 
 def test_repeating_a_finished_run_does_not_make_it_the_latest(run):

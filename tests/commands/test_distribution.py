@@ -1,22 +1,27 @@
 """Several replicas and several workers against one device, on the same global batches."""
 
+import dataclasses
 import json
 import socket
 from pathlib import Path
 
 import pytest
 
-from tests.running import TINY, assert_same_state, command, finish, saved_arrays, start, wait_for
+from experiments.runs.folders import write_config
+from tests.processes import finish, start, wait_for
+from tests.running import TINY, assert_same_state, command, planned, saved_arrays
 
 
-def flags(optimizer, folder, steps=8):
+def in_double_precision(folder, *flags):
+    """Sets up a run, and returns the flag that trains it.
+
+    Replicas round differently, and where two supports tie within that, their ranks swap.
+    In float64 they do not come that near, whatever the seed.
+    """
     sizes = "--hparams_override=boost_step=2,ema_decay=0.5,conv_channels=4,decoder_units=[16]"
-    sizes += ",prime_stride=2,learning_rate=0.001,start_at_mean=false"
-    # Replicas round differently, and where two supports tie, that swaps their ranks in the mask.
-    # With these settings the ranks that count stay at least 14 float32 steps apart.
-    untied = ["--batch_size=8", "--seed=5", f"{sizes},routing=8"]
-    run = [f"--optimizer={optimizer}", f"--run_dir={folder}", f"--max_steps={steps}"]
-    return [*TINY, *untied, *run]
+    config = planned(*TINY, "--batch_size=8", f"{sizes},routing=2", *flags).config
+    write_config(folder, dataclasses.replace(config, precision="float64"))
+    return f"--run_dir={folder}"
 
 
 def workers(*arguments):
@@ -31,38 +36,48 @@ def workers(*arguments):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_two_devices_and_two_workers_match_one_device(optimizer):
-    command("train", *flags(optimizer, "one"))
+    one, two, both = (
+        in_double_precision(folder, f"--optimizer={optimizer}", "--max_steps=8")
+        for folder in ("one", "two", "workers")
+    )
+    command("train", one)
     state = saved_arrays("one/model.keras")
     assert state["layers/sparse_mask/vars/1"].max() > 1.3  # The boosts have moved.
 
-    _, err = finish(
-        start("train", *flags(optimizer, "two"), "--strategy=mirrored", "--cpu_devices=2")
-    )
+    _, err = finish(start("train", two, "--strategy=mirrored", "--cpu_devices=2"))
     assert "2 replica" in err
-    assert_same_state(Path("two"), Path("one"), 1e-4, optimizer=False)
+    assert_same_state(Path("two"), Path("one"), 1e-9)
 
-    pair = workers(*flags(optimizer, "workers"), "--strategy=multi_worker")
+    pair = workers(both, "--strategy=multi_worker")
     try:
         (_, chief), (out, err) = map(finish, pair)
     finally:
         pair[1].kill()
     assert "2 replica" in chief and out == ""
     assert len(list(Path("workers/logs").glob("*tfevents*"))) == 1
-    assert_same_state(Path("workers"), Path("one"), 1e-4, optimizer=False)
+    assert_same_state(Path("workers"), Path("one"), 1e-9)
 
 
 def test_two_devices_start_from_the_same_mean_image():
-    dense = [*TINY, "--mode=dense", "--max_steps=2", "--optimizer=sgd"]
+    dense = [
+        *TINY,
+        "--mode=dense",
+        "--max_steps=2",
+        "--optimizer=sgd",
+        "--hparams_override=routing=1",
+    ]
     command("train", *dense, "--run_dir=one")
     finish(start("train", *dense, "--run_dir=two", "--strategy=mirrored", "--cpu_devices=2"))
     assert_same_state(Path("two"), Path("one"), 1e-4, optimizer=False)
 
 
+@pytest.mark.long
 def test_both_workers_restart_after_one_is_killed():
-    command("train", *flags("sgd", "one", 40))
-    arguments = [*flags("sgd", "run", 40), "--save_step=10"]
+    command("train", in_double_precision("one", "--max_steps=40"))
+    arguments = [in_double_precision("run", "--max_steps=40", "--save_step=10")]
     pair = workers(*arguments)
     try:
         wait_for(Path("run/checkpoints/step-00000010.keras").exists, pair[0])
@@ -76,4 +91,4 @@ def test_both_workers_restart_after_one_is_killed():
         for process in pair:
             process.kill()
     assert "Resuming from step" in err
-    assert_same_state(Path("run"), Path("one"), 1e-4)
+    assert_same_state(Path("run"), Path("one"), 1e-9)

@@ -10,10 +10,11 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 import data
-from experiments import codes, svm
-from experiments.classifiers import Classifier, predictions
-from experiments.features import centre
-from experiments.protocols import Protocols
+from experiments.probing import streaming
+from experiments.scoring import svm
+from experiments.scoring.classifiers import Classifier, predictions
+from experiments.scoring.features import centre
+from experiments.scoring.protocols import Protocols, Sampling
 from tests import sample_files
 from tests.running import TINY, command, refusal
 
@@ -51,7 +52,10 @@ def test_scores_are_scikit_learns_on_the_saved_models_codes(run):
     theirs = SVC(C=100, gamma=0.1, tol=1e-7, break_ties=True)
     assert latent["accuracy"] == accuracy(theirs, False)
     assert masked["accuracy"] == accuracy(theirs, True)
-    assert latent["interval"][0] < latent["accuracy"] < latent["interval"][1]
+    # Wilson's bounds p solve (accuracy − p)² = z²·p·(1 − p) / n.
+    share, spread = latent["accuracy"], 1.959964**2 / 200
+    bounds = np.sort(np.roots([1 + spread, -2 * share - spread, share**2]))
+    assert latent["interval"] == pytest.approx(bounds, abs=1e-5)
     (row,) = evaluate(
         "--protocol=mnist", "--classifier=logistic", "--logistic_hparams_override=C=9"
     )
@@ -65,8 +69,8 @@ def test_scores_are_scikit_learns_on_the_saved_models_codes(run):
 
 
 def test_codes_are_cached_by_model_and_images(run, monkeypatch):
-    calls, encode = [], codes.encode
-    monkeypatch.setattr(codes, "encode", lambda *a: calls.append(len(a[1])) or encode(*a))
+    calls, encode = [], streaming.encode
+    monkeypatch.setattr(streaming, "encode", lambda *a: calls.append(len(a[1])) or encode(*a))
     first = evaluate("--protocol=mnist")
     assert evaluate("--protocol=mnist") == first and calls == [300, 200]
     next((run / "cache").iterdir()).write_bytes(b"cut")
@@ -86,7 +90,7 @@ def test_the_protocols_images():
     np.testing.assert_array_equal(strict.fit.split.read([5])[:, 6:34, 6:34], source.train.read([5]))
     assert not np.array_equal(affine.fit.split.read([5]), mnist.fit.split.read([5]))
 
-    protocols.all_cases, protocols.labels_per_class = True, 3
+    protocols.sampling = Sampling(all_cases=True, labels_per_class=3)
     assert len(protocols.task("strict").scored.split) == 64_000
     assert list(np.bincount(protocols.task("mnist").fit.split.labels)) == [3] * 10
 

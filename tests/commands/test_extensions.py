@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments import layer_measures, studies, study
-from experiments.config import all_hparams
-from experiments.modes import MODES
-from experiments.overrides import parse_overrides
-from experiments.summaries import read_scalars
+from experiments.families.registry import family_for
+from experiments.research import comparison, layer_measures, variants
+from experiments.runs.config import all_hparams
+from experiments.runs.logs import read_scalars
 from tests import sample_files
 from tests.running import TINY, assert_same_state, command, refusal
 
@@ -71,17 +70,19 @@ def test_routing_entropy_ignores_idle_inputs():
 
 
 def test_every_variant_is_a_valid_run():
-    for variant in (variant for each in studies.STUDIES.values() for variant in each):
-        mode = MODES[variant.mode]
-        known = all_hparams(mode.model, {**mode.sizes["tiny"], **mode.hparams})
-        changes = parse_overrides("hparams_override", variant.settings, known)
-        assert all(known[name] != value for name, value in changes.items())
-        all_hparams(mode.model, known | changes)
+    family = family_for("sparse", "tiny")
+    for variant in (variant for each in variants.STUDIES.values() for variant in each):
+        mode = family.modes[variant.mode]
+        usual = mode.presets["tiny"].hparams | mode.hparams
+        known = all_hparams(family, usual)
+        assert all(known[name] != value for name, value in variant.hparams.items())
+        family.model_class(**usual | variant.hparams)
+    assert variants.STUDIES["band"][1].folder == "sparse-num_latent_capsules_8-auto_band_false"
 
 
 def test_a_study_measures_each_variant_once(monkeypatch, capsys):
-    one_pass = studies.Variant("one pass", "dense", "routing=1,num_latent_layers=2")
-    monkeypatch.setitem(studies.STUDIES, "depth", [one_pass, studies.STUDIES["em"][-1]])
+    one_pass = variants.Variant("one pass", "dense", {"routing": 1, "num_latent_layers": 2})
+    monkeypatch.setitem(variants.STUDIES, "depth", [one_pass, variants.STUDIES["em"][-1]])
     flags = ["--studies=depth", "--dataset=mnist_sample", "--max_steps=2"]
     flags += ["--train_size=100", "--test_size=20"]
     command("study", *flags)
@@ -92,7 +93,7 @@ def test_a_study_measures_each_variant_once(monkeypatch, capsys):
     assert layers == [(1, 15)] * 2 and em["layers"][0]["routing_entropy"] < 0.9
     assert "1.00, 1.00" in capsys.readouterr().out
 
-    monkeypatch.setattr(study, "_measure", lambda *_: pytest.fail("This was done already."))
+    monkeypatch.setattr(comparison, "_measure", lambda *_: pytest.fail("This was done already."))
     command("study", *flags)
     assert json.loads(path.read_text()) == rows
     assert "past --max_steps=1" in refusal("study", *flags, "--max_steps=1")

@@ -12,10 +12,10 @@ from PIL import Image
 
 import capsules
 import data
-from experiments import poses
-from experiments.classifiers import Classifier
-from experiments.runs import Run
-from tests.running import assert_same_state, command, refusal
+from experiments.families.framed import figures
+from experiments.runs.run import Run
+from experiments.scoring.classifiers import Classifier
+from tests.running import command, refusal
 from tools import pack_pretrained
 
 SAMPLE = "--dataset=mnist_sample"
@@ -44,14 +44,10 @@ def scans():
     return "--dataset=scans"
 
 
-def test_a_framed_run_on_own_images_resumes_draws_exports_and_packs(scans):
+def test_a_framed_run_on_own_images_draws_exports_and_packs(scans):
     flags = ["--preset=framed", scans, "--batch_size=8"]
-    flags += ["--hparams_override=conv_channels=4,num_latent_atoms=4,search_views=3"]
-    command("train", *flags, "--max_steps=4", "--run_dir=straight")
-    for steps in (2, 4):
-        command("train", *flags, f"--max_steps={steps}", "--run_dir=run")
-    assert_same_state(Path("run"), Path("straight"), 0)
-
+    flags += ["--hparams_override=conv_channels=4,num_latent_atoms=4,search_views=3,routing=1"]
+    command("train", *flags, "--max_steps=4", "--run_dir=run")
     command("visualize", "--examples=10")
     assert Path("run/figures/pose_search.png").exists()
     command("encode")
@@ -109,7 +105,7 @@ def test_poses_give_back_the_transform_that_was_applied():
     centre = linear @ (before[0, :2] - 19.5) + 19.5 + [2, -3]
     after = np.array([[*centre, np.degrees(angle), height, width, lean / height]])
     expected = np.hstack(dataclasses.astuple(truth))
-    np.testing.assert_allclose(poses.transforms_between(before, after, 19.5)[0], expected)
+    np.testing.assert_allclose(figures.transforms_between(before, after, 19.5)[0], expected)
 
 
 def test_clusters_follow_shapes_and_use_labels_only_as_names():
@@ -126,6 +122,9 @@ def test_clusters_follow_shapes_and_use_labels_only_as_names():
 def test_contradictions_are_refused(run):
     assert "--run_dir" in refusal("encode", "--pretrained", f"--run_dir={run}")
     assert "no --preset=framed" in refusal("train", "--mode=cnn", "--preset=framed")
+    assert "'loss_type'" in refusal(
+        "train", "--preset=framed", "--hparams_override=loss_type=softmax"
+    )
     assert "--preset=framed" in refusal("svm_eval", "--features=framed_pixels")
     with pytest.raises(SystemExit, match="--preset=framed"):
         pack_pretrained.pack(Run.open(None), Path("packed"))

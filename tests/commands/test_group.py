@@ -1,8 +1,9 @@
 """--mode=group through the real commands."""
 
-import contextlib
+import functools
 import json
 import shutil
+import timeit
 from pathlib import Path
 
 import keras
@@ -11,19 +12,10 @@ import pytest
 import tensorflow as tf
 
 import data
-from experiments.summaries import read_scalars
-from tests.running import TINY, assert_same_state, command, finish, refusal, start
-
-SETTINGS = "capsule_types=[2],conv_channels=[8,16],window=24,conv_kernel_size=3,window_jitter=1"
-GROUP = (*TINY, "--mode=group", f"--hparams_override={SETTINGS}")
-
-
-@pytest.fixture(scope="module")
-def group_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("group")
-    with contextlib.chdir(folder):
-        command("train", *GROUP, "--max_steps=100", "--save_step=95", "--run_dir=run")
-    return folder / "run"
+from experiments.runs.logs import read_scalars
+from experiments.speed import timings
+from tests.processes import finish, start
+from tests.running import GROUP, assert_same_state, command, refusal
 
 
 def padded_digits(count):
@@ -42,6 +34,7 @@ def test_it_learns_logs_and_resumes_exactly(group_run):
     assert_same_state(copy, group_run, 0)
 
 
+@pytest.mark.long
 def test_the_number_of_threads_that_run_operations_changes_no_weight():
     for threads in ("1", "4"):
         flags = (*GROUP, "--max_steps=40", f"--run_dir={threads}")
@@ -76,12 +69,20 @@ def test_codes_and_the_export_are_pose_times_activation(group_run):
 def test_the_figures_and_the_measures(group_run):
     command("visualize", f"--run_dir={group_run}", "--examples=20", "--output=figures")
     assert {path.stem for path in Path("figures").glob("*.png")} == {
-        *("pose_field", "turned_reconstructions", "accuracy_by_angle", "accuracy_by_transform")
+        *("pose_field", "turned_reconstructions", "accuracy_by_angle", "accuracy_by_transform"),
+        "reconstructions",
     }
     measures = json.loads(Path("figures/equivariance.json").read_text())["group"]
     assert measures["quarter_turns"]["changed_predictions"] == 0
     assert measures["quarter_turns"]["largest_pose_error"] < 1e-4
-    assert measures["accuracy_by_head"].keys() == {"logits", "activations"}
+    chosen = np.random.default_rng(0).permutation(2000)[:20]
+    images, labels = (each[chosen] for each in padded_digits(2000))
+    turned = data.rotate(images, np.random.default_rng(0).uniform(0, 360, 20))
+    model = keras.models.load_model(group_run / "model.keras")
+    for view, outputs in (("upright", model(images)), ("rotated", model(turned))):
+        for head, name in (("logits", "logits"), ("activations", "activation")):
+            expected = np.mean(np.argmax(outputs[name], axis=1) == labels)
+            assert measures["accuracy_by_head"][head][view] == expected
 
 
 def test_an_ordinary_convolution_on_oblong_colour_images():
@@ -95,12 +96,26 @@ def test_an_ordinary_convolution_on_oblong_colour_images():
 
 
 def test_the_benchmark_times_each_form(monkeypatch):
-    from experiments.modes import MODES
+    """On a clock that each form's step moves by an amount of its own."""
+    seconds = {("auto", "harmonic", 5): 1, ("plain", "harmonic", 5): 2}
+    seconds |= {("auto", "harmonic", 3): 3, ("auto", "spline", 3): 4}
 
-    # One stage is enough here, and quicker to trace.
-    monkeypatch.setitem(
-        MODES["group"].sizes, "tiny", {"capsule_types": (), "conv_channels": (4,), "window": 4}
-    )
+    def model_of(config, strategy):
+        return config.hparams
+
+    def step_of(hparams, strategy, jit):
+        form = (hparams[name] for name in ("implementation", "kernel_form", "conv_kernel_size"))
+        taken = seconds[tuple(form)]
+        return lambda *_: clock.append(clock[-1] + taken)
+
+    clock = [0]
+    monkeypatch.setattr(timings, "trainable_model", model_of)
+    monkeypatch.setattr(timings, "make_step", step_of)
+    monkeypatch.setattr(timeit, "timeit", functools.partial(timeit.timeit, timer=lambda: clock[-1]))
     command("benchmark", "--parts=group", "--preset=tiny", "--repeats=1", "--output=speed.json")
-    results = json.loads(Path("speed.json").read_text())["group"]
-    assert {"tuned", "plain routing", "3×3 spline kernels"} < results.keys()
+    assert json.loads(Path("speed.json").read_text())["group"] == {
+        "tuned": 1,
+        "plain routing": 2,
+        "3×3 harmonic kernels": 3,
+        "3×3 spline kernels": 4,
+    }

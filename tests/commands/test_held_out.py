@@ -10,11 +10,12 @@ from PIL import Image
 from sklearn.svm import SVC
 
 import data
-from experiments import planning, train
-from experiments.classifiers import Classifier
-from experiments.runs import Run
+from experiments.runs.choices import ImageChoice
+from experiments.runs.images import open_images
+from experiments.runs.run import Run
+from experiments.scoring.classifiers import Classifier
 from tests import sample_files as write
-from tests.running import TINY, command, refusal
+from tests.running import TINY, command, planned, refusal
 
 IMAGES, LABELS = write.digits(80, classes=2)
 BRIEF = ("--preset=tiny", "--max_steps=1", "--batch_size=4", "--run_dir=run")
@@ -30,10 +31,8 @@ def pixels_of(split):
     return {image.tobytes() for image in split.read(slice(None))[..., 0]}
 
 
-def scored(*flags):
-    from experiments.svm_eval import COMMAND
-
-    return Run.open("run").load_data(COMMAND.parse(flags))[0].test
+def scored(dataset):
+    return open_images(Run.open("run"), ImageChoice(dataset))[0].test
 
 
 def test_a_trained_on_image_is_not_scored_wherever_it_lies():
@@ -48,14 +47,12 @@ def test_a_trained_on_image_is_not_scored_wherever_it_lies():
     write.write_image_folder(Path("renamed"), IMAGES[59::-1], LABELS[59::-1], ".bmp")
     write.write_npz(Path("packed.npz"), IMAGES, 1 - LABELS)
     for dataset, count in (("moved", 12), ("renamed", 12), ("packed.npz", 16)):
-        test = scored(f"--dataset={dataset}")
+        test = scored(dataset)
         assert len(test) == count and not pixels_of(test) & trained
         assert {row["test_size"] for row in rows_of(f"--dataset={dataset}")} == {count}
 
     np.savez("both.npz", x_train=IMAGES[60:], y_train=LABELS[60:], x_test=IMAGES, y_test=LABELS)
-    assert (
-        pixels_of(scored("--dataset=both.npz")) == pixels_of(data.load("both.npz").test) - trained
-    )
+    assert pixels_of(scored("both.npz")) == pixels_of(data.load("both.npz").test) - trained
 
 
 def test_a_run_that_has_seen_every_image_is_drawn_and_not_scored():
@@ -86,7 +83,7 @@ def test_unsupervised_training_uses_every_image_that_is_not_scored():
     write.write_npz(Path("ids.npz"), IMAGES, np.arange(80))
     everything = {image.tobytes() for image in np.float32(IMAGES) / 255}
     for dataset, held in (("flat", 0), ("kaggle", 4), ("two.npz", 0), ("ids.npz", 0)):
-        plan = planning.plan_run(train.COMMAND.parse([*BRIEF, f"--dataset={dataset}"]))
+        plan = planned(*BRIEF, f"--dataset={dataset}")
         source, preprocessing = plan.source, plan.config.preprocessing
         epoch = data.training_batches(source.trained_on, preprocessing, batch_size=80, seed=0)
         used = {image.tobytes() for image in next(iter(epoch))["images"].numpy()}
@@ -97,8 +94,8 @@ def test_unsupervised_training_uses_every_image_that_is_not_scored():
     (row,) = rows_of()
     assert (row["train_size"], row["test_size"]) == (16, 4)
     assert len(Run.open("run").trained_images) == 76
-    supervised = train.COMMAND.parse(["--preset=tiny", "--mode=cnn", "--dataset=kaggle"])
-    assert len(planning.plan_run(supervised).source.trained_on) == 16
+    supervised = planned("--preset=tiny", "--mode=cnn", "--dataset=kaggle")
+    assert len(supervised.source.trained_on) == 16
 
 
 def test_identifiers_are_no_classes_but_one_shot_sets_are(run):
@@ -160,7 +157,7 @@ def test_a_table_of_runs_says_how_they_differ(run, capsys):
 
 @pytest.mark.parametrize("group_samples", [1000, 25, 4])
 def test_many_small_classes_get_svcs_solution(monkeypatch, group_samples):
-    monkeypatch.setattr("experiments.svm._GROUP_SAMPLES", group_samples)
+    monkeypatch.setattr("experiments.scoring.svm._GROUP_SAMPLES", group_samples)
     rng = np.random.default_rng(0)
     labels = np.concatenate([np.arange(12), rng.integers(0, 12, 138)])
     points = rng.normal(size=(150, 12)) + 3 * np.eye(12)[labels]

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import data
-from experiments import outputs
-from experiments.errors import UserError
+from experiments.cli.errors import UserError
+from experiments.storage import outputs
 from tests import sample_files as write
 from tests.running import TINY, command, refusal, snapshot
 

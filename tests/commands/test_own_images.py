@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 from tests import sample_files as write
+from tests.processes import finish, python
 from tests.running import command, refusal, snapshot
 
 IMAGES, LABELS = write.digits(20, classes=2)
@@ -35,23 +34,27 @@ def npy(path):
 
 
 @pytest.mark.parametrize(
-    ("make", "images"),
+    ("make", "images", "labels"),
     [
-        (lambda: write.write_image_folder(Path("flat"), IMAGES), IMAGES),
-        (lambda: npy(Path("x.npy")), IMAGES),
-        (lambda: write.write_npz(Path("x.npz"), IMAGES, LABELS), IMAGES),
-        (lambda: write.write_csv(Path("x.csv"), IMAGES, LABELS), IMAGES),
-        (lambda: write.write_idx_folder(Path("idx"), **SPLITS), BOTH),
-        (lambda: write.write_tfrecords(Path("x.tfrecords"), IMAGES, LABELS), IMAGES),
+        (lambda: write.write_image_folder(Path("flat"), IMAGES), IMAGES, None),
+        (lambda: npy(Path("x.npy")), IMAGES, None),
+        (lambda: write.write_npz(Path("x.npz"), IMAGES, LABELS), IMAGES, LABELS),
+        (lambda: write.write_csv(Path("x.csv"), IMAGES, LABELS), IMAGES, LABELS),
+        (
+            lambda: write.write_idx_folder(Path("idx"), **SPLITS),
+            BOTH,
+            np.append(LABELS, LABELS[:6]),
+        ),
+        (lambda: write.write_tfrecords(Path("x.tfrecords"), IMAGES, LABELS), IMAGES, LABELS),
     ],
     ids=["folder", "npy", "npz", "csv", "idx", "tfrecords"],
 )
-def test_files_become_codes_in_order(make, images):
+def test_files_become_codes_in_order(make, images, labels):
     codes, model = train_and_encode(f"--dataset={make()}", "--shift=3")
     outputs = model(images)
     for name in ("latent", "mask", "support"):
         np.testing.assert_allclose(codes[name], outputs[name], atol=1e-5)
-    assert "labels" not in codes or list(codes["labels"][:20]) == list(LABELS)
+    np.testing.assert_equal(codes.get("labels"), labels)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +130,7 @@ first, rest = encoder(images[:1]), signature(images=images[1:])
 np.save("out.npy", np.vstack([first["latent"], rest["latent"]]))
 assert "capsules" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    finish(python("-c", script, cold=True))
     np.testing.assert_allclose(np.load("out.npy"), expected["latent"], atol=1e-5)
 
 

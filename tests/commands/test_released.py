@@ -1,17 +1,17 @@
 """What users stored with each release still opens. `tools/save_release_fixtures.py` saves it."""
 
+import contextlib
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import data
-from experiments.config import FORMAT_VERSION
+from experiments.runs.config import FORMAT_VERSION
+from tests.processes import finish, python
 from tests.running import command, refusal
 from tests.sample_files import ROOT
 
@@ -52,8 +52,8 @@ def test_every_format_has_its_fixtures():
 
 @each_format
 def test_stored_models_open_in_a_fresh_process(fixture, tmp_path):
-    arguments = [sys.executable, "-c", _OPEN_ALL, tmp_path / "ours.npz", *FAMILIES]
-    subprocess.run(arguments, cwd=fixture, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+    with contextlib.chdir(fixture):
+        finish(python("-c", _OPEN_ALL, tmp_path / "ours.npz", *FAMILIES))
     ours, stored = np.load("ours.npz"), np.load(fixture / "outputs.npz")
     assert len(ours) == 4 + len(FAMILIES)
     for name, value in ours.items():

@@ -1,5 +1,6 @@
 """The figures, the reproduction's report and the benchmark."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -7,11 +8,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments import evaluation, gallery, probes, tables
+from experiments.families.sparse.measures import linear_recovery
+from experiments.probing import probes
+from experiments.reporting import gallery
+from experiments.reporting.page import write_report
+from experiments.scoring import evaluation
+from experiments.speed import timings
+from experiments.training.request import Request
 from tests import sample_files
+from tests.processes import FORKING
 from tests.running import command, refusal
 
 
+@pytest.mark.long
 def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch):
     flags = ["--preset=tiny", "--dataset=mnist_sample", "--max_steps=60", "--modes=sparse,cnn"]
     flags += ["--train_size=200", "--test_size=30"]
@@ -56,7 +65,7 @@ def test_the_measures_tell_equivariant_codes_from_others():
     latent = rng.normal(size=(600, 2, 3))
     latent[:, 0, 0], latent[:, 1, 2] = parameters[:, 0], -parameters[:, 0]
     outputs = {"latent": latent, "mask": np.ones((600, 2)), "support": np.eye(2)[winners]}
-    np.testing.assert_allclose(probes.linear_recovery(outputs, parameters), [1, 0], atol=0.06)
+    np.testing.assert_allclose(linear_recovery(outputs, parameters), [1, 0], atol=0.06)
 
     fade = np.linspace(0, 1, 5)[:, None, None, None] * rng.random((4, 4, 1))
     assert probes.sweep_smoothness(fade) == pytest.approx(1)
@@ -64,10 +73,29 @@ def test_the_measures_tell_equivariant_codes_from_others():
 
 
 def test_text_in_the_report_stays_text():
-    assert "<td>&lt;b&gt;</td>" in tables.as_html([["name"], ["<b>"]])
+    results = json.loads((sample_files.ROOT / "docs" / "results.json").read_text("utf-8"))
+    results["rows"][0] |= {"notes": ["<i>noted"], "test_set": "<script>"}
+    write_report("report.html", results, "figures", [])
+    page = Path("report.html").read_text()
+    assert "&lt;i&gt;noted" in page and "of &lt;script&gt;</td>" in page and "<script>" not in page
 
 
-def test_the_benchmark_measures_both_forms_and_both_svms(run):
+def test_the_benchmark_gives_each_form_its_own_worker(monkeypatch):
+    @contextlib.contextmanager
+    def worker():
+        """Says which implementation it was set up with, in place of its memory."""
+        jobs = []
+        yield lambda *job: jobs.append(job) or jobs[0][1].request.hparams.get("implementation")
+
+    monkeypatch.setattr(timings, "_worker", worker)
+    found = timings.plain_and_tuned(timings.Stopwatch(Request(), jit=False, repeats=1))
+    assert [found[form]["peak_gigabytes"] for form in ("plain", "tuned")] == ["plain", None]
+
+
+@pytest.mark.long
+def test_the_benchmark_measures_both_forms_and_both_svms(run, monkeypatch):
+    monkeypatch.setattr(timings.multiprocessing, "get_context", lambda _: FORKING)
+    monkeypatch.setattr("experiments.families.framed.speed._IMAGES", 16)
     flags = ["--preset=tiny", "--repeats=1", "--train_size=200", "--test_size=100", "--run_steps=3"]
     flags += ["--parts=step,run,svm,classes,search", "--classes=20"]
     command("benchmark", *flags, "--output=speed.json")
@@ -75,7 +103,6 @@ def test_the_benchmark_measures_both_forms_and_both_svms(run):
     # Two convolutions, five routing products and the decoder, for 32 images.
     products = 2 * 1024 * 81 * 16 + 3 * (148 * 144 * 16 + 5 * 128 * 8 * 256 + 256 * 2112)
     assert results["step"]["step_gigaflops"] == pytest.approx(2 * 32 * products / 1e9)
-    assert results["step"]["plain"].keys() == results["step"]["tuned"].keys()
     assert results["search"].keys() == {"9 views", "the frame alone"}
     assert results["classes"]["accuracy"] > 0.9
     assert 0.1 < results["run"]["peak_gigabytes"] < 10

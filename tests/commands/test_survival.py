@@ -1,6 +1,7 @@
 """Runs that are killed, damaged, or short of disk."""
 
 import contextlib
+import functools
 import json
 import resource
 import shutil
@@ -13,19 +14,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from experiments import files, locks
-from experiments.errors import UserError
+from experiments.cli.errors import UserError
+from experiments.storage import files, locks
 from tests import sample_files
-from tests.running import (
-    TINY,
-    assert_same_state,
-    command,
-    finish,
-    refusal,
-    snapshot,
-    start,
-    wait_for,
-)
+from tests.processes import finish, start, wait_for
+from tests.running import TINY, assert_same_state, command, refusal, snapshot
 
 
 def steps_of(run):
@@ -41,6 +34,7 @@ def logged(run, tag):
     return [event.step for event in events for value in event.summary.value if value.tag == tag]
 
 
+@pytest.mark.long
 def test_a_run_that_is_killed_and_stopped_ends_as_one_left_alone():
     flags = [*TINY, "--hparams_override=boost_step=7", "--save_step=20", "--keep_every=40"]
     threads = {"TF_NUM_INTRAOP_THREADS": "2"}
@@ -113,11 +107,9 @@ def test_a_run_with_no_whole_checkpoint_is_not_started_over(run):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(run):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4_000_000, 4_000_000))
-
+    limit_files = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (4_000_000,) * 2)
     before = snapshot(run / "checkpoints"), (run / "model.keras").read_bytes()
-    process = start("train", f"--run_dir={run}", "--max_steps=61", preexec_fn=limit_files)
+    process = start("train", f"--run_dir={run}", "--max_steps=61", before=limit_files)
     assert "full disk" in finish(process, 1)[1].splitlines()[-1]
     assert (snapshot(run / "checkpoints"), (run / "model.keras").read_bytes()) == before
 

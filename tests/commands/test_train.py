@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import keras
@@ -10,19 +7,30 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import data
-from experiments import planning, trainer
+from capsules.base import ImageModel
+from capsules.devices import is_compiling
 from experiments.__main__ import COMMANDS
-from experiments.summaries import read_scalars
+from experiments.runs.logs import read_scalars
+from experiments.training import trainer
 from tests import sample_files
-from tests.running import TINY, command, finish, refusal, saved_arrays, snapshot, start
+from tests.processes import finish, python, start
+from tests.running import TINY, command, planned, refusal, saved_arrays, snapshot
 
 
+@pytest.mark.long
 def test_a_new_users_two_commands_say_that_they_use_the_sample():
-    out, err = finish(start("train", "--mode=sparse", "--preset=tiny", "--max_steps=60"))
+    """As installed, in a folder that holds the user's own data/, and then a data.py too."""
+    as_installed = {"cold": True, "env": {"PYTHONPATH": ""}}
+    sample_files.write_image_folder(Path("data"), sample_files.noise(2, 5, 5))
+    finish(python("-c", "import data; data.load", **as_installed))
+    Path("data.py").write_text("raise SystemExit('mine')")
+    flags = ["--mode=sparse", "--preset=tiny", "--max_steps=60"]
+    out, err = finish(start("train", *flags, **as_installed))
     assert "bundled sample" in err and "loss=" in err and "60/60 [" in err
     assert not any(noise in out + err for noise in ("oneDNN", "absl", "cuda", "WARNING"))
 
-    out, err = finish(start("svm_eval", "--train_size=2000", "--test_size=500", "--output=r.json"))
+    flags = ["--train_size=2000", "--test_size=500", "--output=r.json"]
+    out, err = finish(start("svm_eval", *flags, **as_installed))
     mnist, paper = json.loads(Path("r.json").read_text())
     assert (mnist["protocol"], mnist["features"], paper["protocol"]) == ("mnist", "latent", "paper")
     assert mnist["accuracy"] > 0.5 and f"{mnist['accuracy']:.2%}" in out
@@ -40,14 +48,19 @@ def test_a_new_users_two_commands_say_that_they_use_the_sample():
     assert losses[60] < 0.9 * np.var(shifted["images"], axis=0).sum()
 
 
+def test_another_data_module_on_the_path_is_named(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "data.py").touch()
+    _, err = finish(start("train", cold=True, env={"PYTHONPATH": str(tmp_path / "lib")}), 1)
+    assert "data.py hides" in err and "Rename it" in err and len(err.splitlines()) == 1
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_imports_no_tensorflow_and_shows_its_own_flags(name):
-    env = os.environ | {"PYTHONPATH": str(sample_files.ROOT)}
-    arguments = [sys.executable, "-X", "importtime", "-m", "experiments", name, "--help"]
-    result = subprocess.run(arguments, env=env, capture_output=True, text=True, check=True)
-    assert "tensorflow" not in result.stderr
-    assert ("--save_step" in result.stdout) == (name == "train")
-    assert f"sparsecaps {name}" in result.stdout and "logtostderr" not in result.stdout
+    out, err = finish(python("-X", "importtime", "-m", "experiments", name, "--help", cold=True))
+    assert "tensorflow" not in err
+    assert ("--save_step" in out) == (name == "train")
+    assert f"sparsecaps {name}" in out and "logtostderr" not in out
 
 
 def test_tensorboard_has_every_view(run):
@@ -129,9 +142,7 @@ def test_bad_flags_are_named_and_write_nothing(flags, cause):
 
 
 def test_the_paper_preset_is_the_default():
-    from experiments.train import COMMAND
-
-    config = planning.plan_run(COMMAND.parse(["--dataset=mnist_sample", "--validate"])).config
+    config = planned("--dataset=mnist_sample", "--validate").config
     assert (config.mode, config.batch_size, config.max_steps) == ("sparse", 128, 30_000)
     assert (config.preprocessing.input_shape, config.preprocessing.shift) == ((40, 40, 1), 6)
     assert config.hparams["num_prime_capsules"] == 32 and "validation" in config.data.description
@@ -148,13 +159,15 @@ def test_a_long_run_names_the_smaller_preset(monkeypatch, capsys):
 @pytest.mark.parametrize(
     "flag", ["--jit", "--precision=mixed_bfloat16", "--precision=mixed_float16"]
 )
-def test_it_learns_under_xla_and_in_half_precision(flag):
+def test_it_learns_under_xla_and_in_half_precision(flag, monkeypatch):
+    learn, compiled = ImageModel.learn, set()
+    monkeypatch.setattr(ImageModel, "learn", lambda *a: compiled.add(is_compiling()) or learn(*a))
     sizes = "--hparams_override=conv_channels=2,decoder_units=[8],learning_rate=0.01"
     sizes += ",start_at_mean=false"
     flags = [*TINY, "--pad=0", "--shift=0", "--batch_size=4", "--max_steps=30", sizes]
     command("train", *flags, "--run_dir=ours", flag)
     losses = read_scalars("ours/logs")["loss"]
-    assert losses[30] < 0.8 * losses[10]
+    assert losses[30] < 0.8 * losses[10] and compiled == {flag == "--jit"}
     model = keras.models.load_model("ours/model.keras")
     assert model.dtype_policy.name == (flag.partition("=")[2] or "float32")
     assert {value.dtype.name for value in model(sample_files.digits(2)[0]).values()} == {"float32"}

@@ -36,8 +36,8 @@ def server(monkeypatch, tmp_path):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as httpd:
         httpd.folder, httpd.cut_off_at = folder, None
         httpd.url = f"http://127.0.0.1:{httpd.server_port}/"
-        monkeypatch.setattr("data.affnist.BASE_URL", httpd.url)
-        monkeypatch.setattr("data.mnist.PROBE_URL", httpd.url + "mnist")
+        monkeypatch.setattr("data.named.affnist.BASE_URL", httpd.url)
+        monkeypatch.setattr("data.named.mnist.PROBE_URL", httpd.url + "mnist")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("SPARSECAPS_OFFLINE")
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import data
-from data import mnist, network
+from data.named import mnist
+from data.readers import network
 from tests import sample_files as files
 from tools import cut_mnist_sample
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import data
-from data import mnist
+from data.named import mnist
 from tests import sample_files as files
 
 

@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import capsules
 import data
-from capsules import edges, frames
+from capsules.framed import edges, frame
 from capsules.pretrained import MODEL_FILE
 
 SMALL = {"conv_channels": 4, "num_prime_capsules": 2, "num_latent_atoms": 4, "decoder_units": [8]}
@@ -92,7 +92,7 @@ def test_a_view_goes_back_where_it_came_from(digits):
         np.pad(digits, [(0, 0), (2, 6), (8, 3), (0, 0)]), (0, 1, 1, 0)
     )
     views, poses = capsules.Frame(60, [25])(smooth)
-    back = frames.put_back(views[:, 0], poses[:, 0], smooth.shape[1:3])
+    back = frame.put_back(views[:, 0], poses[:, 0], smooth.shape[1:3])
     assert np.square(back - smooth).sum() < 0.01 * np.square(smooth).sum()
 
 

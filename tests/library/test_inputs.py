@@ -12,8 +12,8 @@ from sklearn.svm import SVC
 
 import capsules
 import data
-from capsules import frames
-from capsules.intake import Intake
+from capsules.framed import frame
+from capsules.inputs.intake import Intake
 from data.split import ArraySplit
 from tests import sample_files
 
@@ -181,7 +181,7 @@ def test_a_digit_in_a_far_corner_keeps_its_pose_under_a_gpus_rounding(monkeypatc
     _, poses = capsules.Frame()(pages)
     for page, pose in zip(pages[..., 0], poses.numpy()[:, 0], strict=True):
         points, ink = np.argwhere(page), page[page > 0].astype(float)
-        spread = np.cov(points.T, aweights=ink, bias=True) + frames._PIXEL_VARIANCE * np.eye(2)
+        spread = np.cov(points.T, aweights=ink, bias=True) + frame._PIXEL_VARIANCE * np.eye(2)
         np.testing.assert_allclose(pose[:2], np.average(points, 0, ink), atol=1e-3)
-        expected = frames._HEIGHT * np.sqrt(spread[0, 0]), spread[0, 1] / spread[0, 0]
+        expected = frame._HEIGHT * np.sqrt(spread[0, 0]), spread[0, 1] / spread[0, 0]
         np.testing.assert_allclose(pose[[3, 5]], expected, atol=1e-3)

@@ -116,6 +116,19 @@ def test_losses():
     np.testing.assert_allclose(errors, np.square(images).sum(axis=(1, 2, 3)), 1e-6)
 
 
+@pytest.mark.parametrize("loss", [capsules.margin_loss, capsules.spread_loss])
+def test_class_indices_mean_what_one_hot_rows_do(loss):
+    lengths, labels = np.abs(normal(3, 3)), np.array([2, 0, 2])
+    expected = loss(np.eye(3)[labels], lengths)
+    for given in (labels, labels[:, None], np.float32(labels), list(labels)):
+        np.testing.assert_array_equal(loss(given, lengths), expected)
+    for wrong in (labels + 1, labels - 1, labels / 4):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="from 0 to 2"):
+            loss(wrong, lengths)
+    with pytest.raises(ValueError, match="shape"):
+        loss(np.eye(2)[labels // 2], lengths)
+
+
 def users_model():
     images = keras.Input((12, 10, 2))
     primary = capsules.PrimaryCaps(2, 4, kernel_size=5)(images)

@@ -1,8 +1,5 @@
 import doctest
-import os
 import pickle
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -17,8 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import capsules
-from capsules.optimizer import FlooredDecay
+from capsules.schedules import FlooredDecay
 from tests import sample_files
+from tests.processes import finish, python
 
 TINY = {"conv_channels": 4, "num_prime_capsules": 2, "decoder_units": (16,)}
 IMAGES, LABELS = sample_files.digits(200)
@@ -64,9 +62,7 @@ mask = model.sparse_mask
 np.savez("out.npz", model.encode(np.load("images.npy")), mask.frequency, mask.boost,
          model.optimizer.iterations)
 """
-    env = {key: value for key, value in os.environ.items() if key != "TF_ENABLE_ONEDNN_OPTS"}
-    env["PYTHONPATH"] = str(sample_files.ROOT)
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, check=True)
+    finish(python("-c", script, cold=True, cwd=tmp_path))
     mask = trained.sparse_mask
     expected = trained.encode(IMAGES[:3]), mask.frequency.numpy(), mask.boost.numpy(), 100
     for loaded, value in zip(np.load(tmp_path / "out.npz").values(), expected, strict=True):
@@ -190,14 +186,21 @@ def transformer(**settings):
     )
 
 
-def test_the_transformer_clones_pickles_and_inverts():
+def test_the_transformer_clones_pickles_and_inverts(tmp_path):
     rows = IMAGES.reshape(200, -1).astype(float)
     with pytest.raises(NotFittedError):
         transformer().transform(rows)
     fitted = transformer(epochs=40, batch_size=20, learning_rate=0.005).fit(rows)
     codes = fitted.transform(rows)
     assert codes.shape == (200, len(fitted.get_feature_names_out())) == (200, 256)
-    np.testing.assert_allclose(pickle.loads(pickle.dumps(fitted)).transform(rows), codes, atol=1e-6)
+    (tmp_path / "pickled").write_bytes(pickle.dumps((fitted, rows)))
+    script = """
+import pickle, sys, numpy as np
+fitted, rows = pickle.load(open(sys.argv[1], "rb"))
+np.save(sys.argv[2], fitted.transform(rows))
+"""
+    finish(python("-c", script, tmp_path / "pickled", tmp_path / "codes.npy"))
+    np.testing.assert_allclose(np.load(tmp_path / "codes.npy"), codes, atol=1e-6)
     for unlike, cause in ((rows / 255, "Scale alike"), (rows.reshape(200, 14, 56), "shape")):
         with pytest.raises(ValueError, match=cause):
             fitted.transform(unlike)

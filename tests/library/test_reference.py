@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import capsules
-from capsules import latent, primary
+from capsules.tuned import latent, primary
 from capsules.upstream import load_upstream_weights, upstream_variables
 
 FILES = sorted((Path(__file__).parents[1] / "reference").glob("*.npz"))

@@ -11,8 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import capsules
-from capsules import SparseCaps, frequency, fused_routing, fusing, primary, vote_free
-from capsules.routing import route_stored_votes
+from capsules import SparseCaps
+from capsules.layers.primary import primary_capsules
+from capsules.layers.routing import route_stored_votes
+from capsules.tuned import frequency, fused_routing, primary, vote_free, xla
 
 sizes = st.integers
 
@@ -82,10 +84,10 @@ def test_both_convolutions_in_phases(patch, kernel, extra, strides, channels):
 
     expected = results(lambda: layer(conv(images)))
     with (
-        mock.patch.object(capsules.PrimaryCaps, "_fuses", return_value=True),
-        mock.patch.object(capsules.PrimaryCaps, "_convolve", side_effect=AssertionError),
+        mock.patch.object(primary, "_fuses", return_value=True),
+        mock.patch.object(capsules.PrimaryCaps, "convolve", side_effect=AssertionError),
     ):
-        merged = results(lambda: layer._after(conv, images))
+        merged = results(lambda: primary_capsules(conv, layer, images))
     for ours, reference in zip(merged, expected, strict=True):
         np.testing.assert_allclose(ours, reference, rtol=1e-8, atol=1e-9)
 
@@ -112,8 +114,8 @@ def test_which_convolutions_fuse_and_merge(batch, first, second, is_fused, is_me
     conv.build(shape)
     layer.build(conv.compute_output_shape(shape))
     spy = mock.patch.object(primary, "convolve_into_phases", wraps=primary.convolve_into_phases)
-    with fusing.fusing_allowed(), spy as merge:
-        assert needs_xla(lambda images: layer._after(conv, images), shape) == is_fused
+    with xla.fusing_allowed(), spy as merge:
+        assert needs_xla(lambda images: primary_capsules(conv, layer, images), shape) == is_fused
     assert merge.called == is_merged
 
 
@@ -199,7 +201,7 @@ def needs_xla(function, shape):
 def test_which_layers_fuse_their_routing(batch, options, is_fused):
     layer = capsules.LatentCaps(**options)
     layer.build((None, 4608, 8))
-    with fusing.fusing_allowed():
+    with xla.fusing_allowed():
         assert needs_xla(layer, [batch, 4608, 8]) == is_fused
 
 
@@ -226,7 +228,9 @@ def test_nothing_fuses_while_functions_run_eagerly():
     expected = model.encode(images, batch_size=64)
     tf.config.run_functions_eagerly(True)
     try:
-        with mock.patch("capsules.latent.route_fused", wraps=fused_routing.route_fused) as spy:
+        with mock.patch(
+            "capsules.tuned.latent.route_fused", wraps=fused_routing.route_fused
+        ) as spy:
             np.testing.assert_allclose(model.encode(images, batch_size=64), expected, atol=1e-6)
     finally:
         tf.config.run_functions_eagerly(False)
@@ -259,7 +263,7 @@ def test_encode_fuses_full_batches_and_gives_the_plain_codes():
     expected = plain.encode(images)
     tuned.build(images.shape)
     tuned.set_weights(plain.get_weights())
-    with mock.patch("capsules.latent.route_fused", wraps=fused_routing.route_fused) as spy:
+    with mock.patch("capsules.tuned.latent.route_fused", wraps=fused_routing.route_fused) as spy:
         codes = tuned.encode(images, batch_size=64)
     assert [call.args[0].shape[0] for call in spy.call_args_list] == [64]
     np.testing.assert_allclose(codes, expected, atol=1e-6)

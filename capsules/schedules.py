@@ -1,0 +1,23 @@
+"""What changes with the step: upstream's learning rate, and the spread loss's margin."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+_RATE_FLOOR = 1e-6
+_FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+class FlooredDecay(keras.optimizers.schedules.ExponentialDecay):
+    """max(1e-6, rate · decay_rate^(step / decay_steps))."""
+
+    def __call__(self, step: Any) -> tf.Tensor:
+        return tf.maximum(super().__call__(step), _RATE_FLOOR)
+
+
+def spread_margin(step: tf.Tensor | int, decay_steps: int) -> tf.Tensor:
+    """The spread loss's margin, which grows during the first half of `decay_steps`."""
+    progress = tf.minimum(2 * tf.cast(step, tf.float32) / decay_steps, 1)
+    return _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress

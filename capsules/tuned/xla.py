@@ -1,0 +1,42 @@
+"""Where a layer may hand its heaviest loops to XLA, inside a graph that is not compiled."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from capsules.devices import is_compiling, runs_on_cpu
+
+# A smaller batch makes the loops too short, and a larger one overflows the cache.
+_BATCHES = range(32, 257)
+
+_is_allowed = contextvars.ContextVar("is_fusing_allowed", default=False)
+
+
+@contextlib.contextmanager
+def fusing_allowed() -> Iterator[None]:
+    """Lets layers choose their fused forms, in a graph that is differentiated at most once.
+
+    It is not for a user's graph: an export must run without XLA, and the fused forms have no
+    second gradient.
+    """
+    token = _is_allowed.set(True)
+    try:
+        yield
+    finally:
+        _is_allowed.reset(token)
+
+
+def may_fuse(batch: int | None, dtype: str) -> bool:
+    """Whether a large enough layer gains by fusing here. It compiles anew for each batch size."""
+    return (
+        _is_allowed.get()
+        and batch is not None
+        and batch in _BATCHES
+        and dtype == "float32"
+        and runs_on_cpu()
+        and tf.test.is_built_with_xla()
+        and not is_compiling()
+        and not tf.config.functions_run_eagerly()
+    )

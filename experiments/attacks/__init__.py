@@ -1,0 +1,1 @@
+"""Adversarial images, and a model's accuracy on them."""

@@ -1,0 +1,1 @@
+"""What every command shares: flags, messages, Ctrl-C and starting TensorFlow."""

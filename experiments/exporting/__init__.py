@@ -1,0 +1,1 @@
+"""What users take away from a run: its codes, and its encoder."""

@@ -1,0 +1,33 @@
+"""The model families. A new one is a line here."""
+
+from experiments.cli.errors import UserError
+from experiments.families import convnet, em, framed, group, sparse
+from experiments.families.family import Family
+
+FAMILIES: tuple[Family, ...] = (
+    sparse.Sparse(),
+    convnet.Convolutional(),
+    framed.Framed(),
+    group.Group(),
+    em.Matrix(),
+)
+
+MODES = list(dict.fromkeys(mode for family in FAMILIES for mode in family.modes))
+PRESETS = list(dict.fromkeys(preset for family in FAMILIES for preset in family.presets))
+
+
+def family_of(model: str) -> Family:
+    """By the name of its model. Raises KeyError for one that this release does not have."""
+    return {family.model: family for family in FAMILIES}[model]
+
+
+def family_for(mode: str, preset: str) -> Family:
+    offers = {
+        name: family
+        for family in FAMILIES
+        if mode in family.modes
+        for name in family.modes[mode].presets
+    }
+    if preset not in offers:
+        raise UserError(f"--mode={mode} has no --preset={preset}. Choose from {', '.join(offers)}.")
+    return offers[preset]

@@ -1,0 +1,1 @@
+"""Questions put to any model, and pictures of the answers. Nothing here knows of runs."""

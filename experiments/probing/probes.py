@@ -1,0 +1,71 @@
+"""Questions put to a trained model, answered in arrays."""
+
+import numpy as np
+
+from capsules.base import ImageModel
+from capsules.outputs import Role
+from experiments.probing import streaming
+from experiments.probing.streaming import Outputs
+
+
+def supports_by_layer(model: ImageModel, outputs: Outputs, caption: str) -> Outputs:
+    suffixes = list(model.sparse_masks())
+    return {
+        f"{caption}, layer {number}" if suffixes[1:] else caption: outputs[f"support{suffix}"]
+        for number, suffix in enumerate(suffixes, 1)
+    }
+
+
+def outputs_of(model: ImageModel, images: np.ndarray) -> Outputs:
+    """Everything that the model says of a few images."""
+    names = model.names_of(Role.CODE, Role.SCORES, Role.DETAIL)
+    return streaming.activations(model, images, names)
+
+
+def draws_capsules(model: ImageModel) -> bool:
+    """Whether its decoder has learned to draw from a few capsules at a time."""
+    return model.can_decode and bool(model.sparse_masks())
+
+
+def top_capsule(outputs: Outputs) -> np.ndarray:
+    """The capsule [N] that the mask favours; among equals, the best supported."""
+    if "mask" not in outputs:
+        return np.linalg.norm(outputs["latent"], axis=2).argmax(axis=1)
+    is_favoured = outputs["mask"] == outputs["mask"].max(axis=1, keepdims=True)
+    return np.where(is_favoured, outputs["support"], -np.inf).argmax(axis=1)
+
+
+def each_capsule_alone(model: ImageModel, latent: np.ndarray) -> np.ndarray:
+    """What the decoder draws from each capsule of [N, L, D] alone: [N, L, H, W, C]."""
+    count, capsules, atoms = latent.shape
+    alone = np.eye(capsules)[None, :, :, None] * latent[:, None]  # [N, L, L, D]
+    return model.decode(alone.reshape(-1, capsules, atoms)).reshape(
+        count, capsules, *model.image_shape
+    )
+
+
+def atom_sweeps(model: ImageModel, outputs: Outputs, index: int, steps: int) -> np.ndarray:
+    """Moves each atom of one image's top capsule in turn: [D, steps, H, W, C].
+
+    An atom moves by up to three of its standard deviations over all the images, so that
+    models whose codes differ in scale can be compared.
+    """
+    latent, capsule = outputs["latent"], top_capsule(outputs)[index]
+    atoms = latent.shape[2]
+    moves = np.diag(latent[:, capsule].std(axis=0))[:, None] * np.linspace(-3, 3, steps)[:, None]
+    codes = np.tile(latent[index], (atoms, steps, 1, 1))  # [D, steps, L, D]
+    codes[:, :, capsule] += moves
+    masked = codes * outputs["mask"][index, :, None]
+    return model.decode(masked.reshape(-1, *latent.shape[1:])).reshape(
+        atoms, steps, *model.image_shape
+    )
+
+
+def sweep_smoothness(sweeps: np.ndarray) -> float:
+    """The mean cosine between successive changes along sweeps [..., steps, H, W, C].
+
+    It is 1 where the picture keeps changing in the same way, and 0 for unrelated changes.
+    """
+    changes = np.diff(sweeps.reshape(-1, sweeps.shape[-4], np.prod(sweeps.shape[-3:])), axis=1)
+    changes /= np.maximum(np.linalg.norm(changes, axis=2, keepdims=True), 1e-12)
+    return float((changes[:, 1:] * changes[:, :-1]).sum(axis=2).mean())

@@ -1,0 +1,43 @@
+"""Classification with no labels: clusters, which are then matched one to one with the classes."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse.linalg
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
+
+from experiments.cli.errors import UserError
+
+_COMPONENTS = 50
+_NEIGHBOURS = 10
+
+
+def fit_clusters(
+    features: np.ndarray, membership: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Spectral clustering (Ng, Jordan and Weiss, 2002) of the graph of nearest neighbours.
+
+    `membership` [N, classes] gives the number of clusters, and then their names. The result
+    scores a new image by the share of its neighbours in each cluster.
+    """
+    count, classes = membership.shape
+    if count <= max(classes + 1, _NEIGHBOURS):
+        raise UserError(f"{count} images are too few to cluster. Raise --train_size.")
+    pca = PCA(min(_COMPONENTS, *features.shape), random_state=0).fit(features)
+    index = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(pca.transform(features))
+    graph = index.kneighbors_graph()
+    graph = graph + graph.T
+    scale = scipy.sparse.diags_array(np.asarray(graph.sum(axis=1)).ravel() ** -0.5)
+    # scikit-learn's own solver inverts this matrix, which is too slow for 60,000 images.
+    start = np.random.default_rng(0).random(count)
+    _, vectors = scipy.sparse.linalg.eigsh(scale @ graph @ scale, classes, which="LA", v0=start)
+    clusters = KMeans(classes, n_init=10, random_state=0).fit_predict(normalize(vectors))
+
+    in_cluster = np.eye(classes)[clusters]  # [N, clusters]
+    _, names = scipy.optimize.linear_sum_assignment(in_cluster.T @ membership, maximize=True)
+    votes = np.eye(classes)[names[clusters]]
+    return lambda new: index.kneighbors_graph(pca.transform(new)) @ votes / _NEIGHBOURS

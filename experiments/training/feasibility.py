@@ -1,0 +1,52 @@
+"""Whether the labels and the memory can serve a model, asked before it is allocated."""
+
+from pathlib import Path
+
+import psutil
+
+import data
+from experiments.cli.errors import UserError, blame_settings
+from experiments.runs.config import RunConfig
+
+_RUNTIME_BYTES = 2**30
+
+
+def available_memory() -> int:
+    """The machine's memory, or the container's share of it."""
+    limits = [psutil.virtual_memory().total]
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        if Path(path).is_file() and (text := Path(path).read_text().strip()).isdigit():
+            limits.append(int(text))
+    return min(limits)
+
+
+def check_fits(config: RunConfig, source: data.Source) -> None:
+    model = config.new_model()
+    if model.num_classes is not None:
+        if source.class_names is None or source.train.labels is None:
+            raise UserError(
+                f"--mode={config.mode} needs labels with these settings, and {source.name} has "
+                "none. Use --mode=sparse, or give labelled data."
+            )
+        if source.labels_are_identifiers:
+            raise UserError(
+                f"Most images of {source.name} have a label of their own, so its labels are "
+                "identifiers and no classes. Use --mode=sparse, or label them by class."
+            )
+        if model.num_classes < len(source.class_names):
+            raise UserError(
+                f"The model has {model.num_classes} outputs for {len(source.class_names)} "
+                "classes. Raise their number in --hparams_override, or leave it unset."
+            )
+    shape = config.preprocessing.input_shape
+    try:
+        with blame_settings():
+            needed = _RUNTIME_BYTES + model.training_bytes(shape, config.batch_size)
+    except UserError as error:
+        raise UserError(f"{error} See --pad, --image_size and --hparams_override.") from error
+    if needed > (available := available_memory()):
+        raise UserError(
+            f"Batches of {config.batch_size} images of {shape[0]}×{shape[1]} need about "
+            f"{needed / 2**30:.0f} GB of memory, and there are {available / 2**30:.0f} GB. "
+            "Lower --image_size or --batch_size, or use --preset=small."
+        )
