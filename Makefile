@@ -23,7 +23,7 @@ demo: $(INSTALLED)
 	@echo "Now try: $(BIN)/tensorboard --logdir $(DEMO)"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --maxschedchunk=1
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

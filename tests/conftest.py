@@ -18,9 +18,7 @@ def pytest_collection():
     runtime.start_tensorflow()
 
 
-def pytest_collection_modifyitems(items):
-    """A worker that got a long test last would keep the others waiting."""
-    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+def pytest_collection_finish():
     gc.freeze()  # Tracing makes much garbage, and every collection would walk the libraries.
 
 

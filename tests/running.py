@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import shutil
 import zipfile
 
 import h5py
@@ -56,6 +57,14 @@ def assert_same_state(run, other, tolerance, optimizer=True):
     for name, value in ours.items():
         if optimizer or "optimizer" not in name:
             np.testing.assert_allclose(value, theirs[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def resume_a_copy(run, copy):
+    """Takes the last checkpoint from a copy of the run, and trains that to its end again."""
+    shutil.copytree(run, copy)
+    for lost in (copy / "model.keras", max(copy.glob("checkpoints/*.keras"))):
+        lost.unlink()
+    command("train", f"--run_dir={copy}")
 
 
 def snapshot(folder):

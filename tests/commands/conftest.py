@@ -5,12 +5,19 @@ import shutil
 import filelock
 import pytest
 
+from experiments.training.summaries import Summaries
 from tests.running import GROUP, TINY, command
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def no_tensorboard_pictures(monkeypatch):
+    """For tests that train models whose pictures another test draws. They take a third of a run."""
+    monkeypatch.setattr(Summaries, "add_checkpoint", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

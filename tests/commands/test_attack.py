@@ -13,6 +13,8 @@ from experiments.attacks.trial import Trial, detection_auc, masking_signs
 from tests import sample_files
 from tests.running import TINY, command, refusal
 
+pytestmark = pytest.mark.usefixtures("no_tensorboard_pictures")
+
 FEW = ("--train_size=300", "--test_size=40", "--pgd_steps=10")
 
 

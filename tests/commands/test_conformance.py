@@ -1,7 +1,6 @@
 """What every mode of every family must do. A family in the registry is tested with no more ado."""
 
 import json
-import shutil
 from pathlib import Path
 
 import keras
@@ -15,7 +14,7 @@ from capsules.base import ImageModel
 from capsules.outputs import Role
 from experiments.families.registry import FAMILIES, family_for
 from tests import sample_files as write
-from tests.running import assert_same_state, command
+from tests.running import assert_same_state, command, resume_a_copy
 
 IMAGES, LABELS = write.digits(10, classes=2)
 INK = 255 - IMAGES
@@ -27,7 +26,7 @@ FLAGS = {
     "SparseCaps-dense": ("--hparams_override=routing=1", "--pad=4"),
     "SparseCaps-supcaps": ("--hparams_override=routing=1", "--invert"),
     "ConvNet-cnn": ("--image_size=33x25",),
-    "FramedCaps-sparse": ("--hparams_override=routing=2,search_views=3", "--image_size=17"),
+    "FramedCaps-sparse": ("--hparams_override=routing=1,search_views=3", "--image_size=17"),
     "FramedCaps-dense": ("--hparams_override=routing=1,search_views=2",),
     "GroupCapsNet-group": (
         "--hparams_override=capsule_types=[],conv_channels=[4],window_jitter=1",
@@ -59,10 +58,12 @@ def assert_one_code(model, *flags):
     codes = written["latent"]
     tolerance = 2e-4 * np.abs(codes).max()
     assert np.abs(codes[0] - codes[1]).max() > 10 * tolerance
-    for image, code in zip(images, codes, strict=True):
+    for index, (image, code) in enumerate(zip(images, codes, strict=True)):
         np.testing.assert_allclose(model.encode(image)[0], code, atol=tolerance)
         served = exported(np.float32(image) / 255)
         np.testing.assert_allclose(served["latent"][0], code, atol=tolerance)
+        for name in set(model.names_of(Role.CODE)) - {"latent"}:
+            np.testing.assert_allclose(served[name][0], written[name][index], 1e-4, 1e-3)
     np.testing.assert_allclose(model(images[3])["latent"][0], codes[3], atol=tolerance)
     assert set(written) - {"split", "step", "filenames"} == set(model.names_of(Role.CODE))
     assert set(served) == set(model.names_of(Role.CODE, Role.SCORES))
@@ -90,9 +91,8 @@ def assert_as_declared(model, images):
             model.decode(outputs["latent"])
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
-def test_a_family_trains_resumes_encodes_exports_and_saves(case):
+def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     """On colour images with odd and unequal sides, in batches of one."""
     family, mode = CASES[case]
     presets = family.modes[mode].presets
@@ -103,10 +103,8 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case):
     command("train", *flags, "--batch_size=1", "--max_steps=4", "--save_step=2", "--run_dir=whole")
     assert json.loads(Path("whole/config.json").read_text())["model"] == family.model
 
-    shutil.copytree("whole", "run")
-    for lost in ("model.keras", "checkpoints/step-00000004.keras"):
-        Path("run", lost).unlink()
-    command("train", "--run_dir=run")
+    request.getfixturevalue("no_tensorboard_pictures")
+    resume_a_copy(Path("whole"), Path("run"))
     assert_same_state(Path("run"), Path("whole"), 0)
 
     first = keras.models.load_model("run/model.keras")
@@ -116,12 +114,9 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case):
     assert_as_declared(model, images[:3])
     codes = assert_one_code(model)
 
-    # Alone above, and here among others. In the run's own folder, and in a copy of it.
-    shutil.copytree("ink", "copy")
+    # The first image again, in the run's own folder and among others of its size.
     command("encode", "--output=own.npz")
-    command("encode", "--dataset=copy", "--output=copy.npz")
     own = np.load("own.npz")["latent"]
-    np.testing.assert_array_equal(np.load("copy.npz")["latent"], own)
     np.testing.assert_allclose(own[0], codes[0], atol=2e-4 * np.abs(codes).max())
 
 

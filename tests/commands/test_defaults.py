@@ -14,18 +14,19 @@ from experiments.runs.run import Run
 from tests import sample_files
 from tests.running import TINY, command, planned
 
+pytestmark = pytest.mark.usefixtures("no_tensorboard_pictures")
+
 
 def accuracy():
     command("svm_eval", "--protocol=mnist", "--train_size=2000", "--output=rows.json")
     return json.loads(Path("rows.json").read_text())[0]["accuracy"]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("mode", ["sparse", "dense"])
-def test_tiny_learns_codes_and_draws_digits_that_can_be_read(mode):
-    command("train", *TINY, f"--mode={mode}", "--max_steps=60", "--save_step=1200")
+def test_tiny_learns_codes_and_draws_digits_that_can_be_read(mode, run):
+    command("train", *TINY, f"--mode={mode}", "--max_steps=60")  # For sparse, that is `run`.
     assert accuracy() > 0.5
-    command("train", *TINY, f"--mode={mode}")
+    command("train", *TINY, f"--mode={mode}", "--save_step=1200")
     assert accuracy() >= 0.88
 
     run, digits = Run.open(None), data.load("mnist_sample")
@@ -37,7 +38,6 @@ def test_tiny_learns_codes_and_draws_digits_that_can_be_read(mode):
     assert reader.score(drawn.reshape(1000, -1), digits.test.labels[:1000]) > 0.7
 
 
-@pytest.mark.long
 def test_tiny_learns_through_three_routed_layers():
     flags = ["--hparams_override=num_latent_layers=3", "--max_steps=400", "--save_step=400"]
     command("train", *TINY, *flags)
@@ -64,6 +64,7 @@ def test_a_schedule_spans_the_run_unless_it_is_given(mode, preset):
 
 def test_an_extended_run_learns_at_the_rate_of_its_new_length():
     small = "--hparams_override=capsule_types=[],conv_channels=[4],window=4"
+    small += ",parts=convolution,conv_kernel_size=3"
     command("train", *TINY, "--mode=group", small, "--max_steps=10", "--run_dir=run")
     command("train", "--run_dir=run", "--max_steps=40")
     rates = read_scalars("run/logs")["learning_rate"]

@@ -5,9 +5,10 @@ import json
 import socket
 from pathlib import Path
 
-import pytest
+import numpy as np
 
 from experiments.runs.folders import write_config
+from tests import sample_files
 from tests.processes import finish, start, wait_for
 from tests.running import TINY, assert_same_state, command, planned, saved_arrays
 
@@ -18,8 +19,11 @@ def in_double_precision(folder, *flags):
     Replicas round differently, and where two supports tie within that, their ranks swap.
     In float64 they do not come that near, whatever the seed.
     """
+    np.save("digits.npy", sample_files.digits(64)[0])
     sizes = "--hparams_override=boost_step=2,ema_decay=0.5,conv_channels=4,decoder_units=[16]"
-    config = planned(*TINY, "--batch_size=8", f"{sizes},routing=2", *flags).config
+    config = planned(
+        *TINY, "--dataset=digits.npy", "--batch_size=8", f"{sizes},routing=2", *flags
+    ).config
     write_config(folder, dataclasses.replace(config, precision="float64"))
     return f"--run_dir={folder}"
 
@@ -36,12 +40,10 @@ def workers(*arguments):
     ]
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-def test_two_devices_and_two_workers_match_one_device(optimizer):
+def test_two_devices_and_two_workers_match_one_device():
+    """Adam's moments are compared too, since its steps would hide a gradient of the wrong scale."""
     one, two, both = (
-        in_double_precision(folder, f"--optimizer={optimizer}", "--max_steps=8")
-        for folder in ("one", "two", "workers")
+        in_double_precision(folder, "--max_steps=8") for folder in ("one", "two", "workers")
     )
     command("train", one)
     state = saved_arrays("one/model.keras")
@@ -74,10 +76,9 @@ def test_two_devices_start_from_the_same_mean_image():
     assert_same_state(Path("two"), Path("one"), 1e-4, optimizer=False)
 
 
-@pytest.mark.long
 def test_both_workers_restart_after_one_is_killed():
-    command("train", in_double_precision("one", "--max_steps=40"))
-    arguments = [in_double_precision("run", "--max_steps=40", "--save_step=10")]
+    command("train", in_double_precision("one", "--optimizer=sgd", "--max_steps=40"))
+    arguments = [in_double_precision("run", "--optimizer=sgd", "--max_steps=40", "--save_step=10")]
     pair = workers(*arguments)
     try:
         wait_for(Path("run/checkpoints/step-00000010.keras").exists, pair[0])

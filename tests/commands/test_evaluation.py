@@ -18,6 +18,8 @@ from experiments.scoring.protocols import Protocols, Sampling
 from tests import sample_files
 from tests.running import TINY, command, refusal
 
+pytestmark = pytest.mark.usefixtures("no_tensorboard_pictures")
+
 SHORT = ("--train_size=300", "--test_size=200")
 
 

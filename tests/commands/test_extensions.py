@@ -11,17 +11,16 @@ from experiments.research import comparison, layer_measures, variants
 from experiments.runs.config import all_hparams
 from experiments.runs.logs import read_scalars
 from tests import sample_files
-from tests.running import TINY, assert_same_state, command, refusal
+from tests.running import TINY, assert_same_state, command, refusal, resume_a_copy
 
 
 def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
     np.save("digits.npy", sample_files.digits(100)[0])
     flags = ["--preset=tiny", "--dataset=digits.npy", "--batch_size=8"]
-    flags.append("--hparams_override=num_latent_layers=2,num_latent_capsules=8")
-    command("train", *flags, "--max_steps=52", "--run_dir=straight")
+    flags.append("--hparams_override=num_latent_layers=2,num_latent_capsules=8,routing=2")
+    command("train", *flags, "--max_steps=52", "--save_step=30", "--run_dir=straight")
     assert "Warning" not in capsys.readouterr().err
-    for steps in (30, 52):
-        command("train", *flags, f"--max_steps={steps}", "--run_dir=run")
+    resume_a_copy(Path("straight"), Path("run"))
     assert_same_state(Path("run"), Path("straight"), 0)
     curves = read_scalars("run/logs")
     lower, upper = (
@@ -34,13 +33,13 @@ def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
     assert len(list(Path("run/figures").glob("lifetime_sparsity*.png"))) == 2
 
 
-def test_a_given_band_that_cannot_be_met_is_named_once(capsys):
+def test_a_given_band_that_cannot_be_met_is_named_once(capsys, no_tensorboard_pictures):
     settings = "num_latent_layers=2,num_latent_capsules=8,routing=1,auto_band=false"
     command("train", *TINY, "--max_steps=1", f"--hparams_override={settings}")
     assert capsys.readouterr().err.count("cannot all keep to the band") == 1
 
 
-def test_the_supervised_em_network_learns():
+def test_the_supervised_em_network_learns(no_tensorboard_pictures):
     command("train", *TINY, "--mode=em", "--max_steps=120", "--hparams_override=decay_steps=120")
     command("svm_eval", "--train_size=200", "--test_size=200", "--output=rows.json")
     own = json.loads(Path("rows.json").read_text())[-1]
@@ -80,7 +79,7 @@ def test_every_variant_is_a_valid_run():
     assert variants.STUDIES["band"][1].folder == "sparse-num_latent_capsules_8-auto_band_false"
 
 
-def test_a_study_measures_each_variant_once(monkeypatch, capsys):
+def test_a_study_measures_each_variant_once(monkeypatch, capsys, no_tensorboard_pictures):
     one_pass = variants.Variant("one pass", "dense", {"routing": 1, "num_latent_layers": 2})
     monkeypatch.setitem(variants.STUDIES, "depth", [one_pass, variants.STUDIES["em"][-1]])
     flags = ["--studies=depth", "--dataset=mnist_sample", "--max_steps=2"]

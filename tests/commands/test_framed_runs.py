@@ -7,7 +7,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from PIL import Image
 
 import capsules
@@ -44,14 +43,13 @@ def scans():
     return "--dataset=scans"
 
 
-def test_a_framed_run_on_own_images_draws_exports_and_packs(scans):
+def test_a_framed_run_on_own_images_draws_and_packs(scans, no_tensorboard_pictures):
     flags = ["--preset=framed", scans, "--batch_size=8"]
     flags += ["--hparams_override=conv_channels=4,num_latent_atoms=4,search_views=3,routing=1"]
     command("train", *flags, "--max_steps=4", "--run_dir=run")
     command("visualize", "--examples=10")
     assert Path("run/figures/pose_search.png").exists()
     command("encode")
-    command("export")
     pack_pretrained.pack(Run.open("run"), Path("packed"))
     assert len(np.load("packed/digits.npy")) == 192
     assert keras.models.load_model("packed/digits.keras").intake == Run.open("run").config.intake
@@ -59,10 +57,8 @@ def test_a_framed_run_on_own_images_draws_exports_and_packs(scans):
         pack_pretrained.pack(Run.open("run"), Path("packed"))
     stored = np.load("codes.npz")
     image = np.float32(Image.open(Path("scans", stored["filenames"][0])))[None] / 255
-    exported = tf.saved_model.load("run/saved_model")(image)
     packed = keras.models.load_model("packed/digits.keras").encode(image, return_pose=True)
     for name, from_packed in zip(("latent", "pose"), packed, strict=True):
-        np.testing.assert_allclose(exported[name], stored[name][:1], atol=1e-3)
         np.testing.assert_allclose(from_packed, stored[name][:1], atol=1e-3)
 
 

@@ -2,20 +2,18 @@
 
 import functools
 import json
-import shutil
 import timeit
 from pathlib import Path
 
 import keras
 import numpy as np
-import pytest
 import tensorflow as tf
 
 import data
 from experiments.runs.logs import read_scalars
 from experiments.speed import timings
 from tests.processes import finish, start
-from tests.running import GROUP, assert_same_state, command, refusal
+from tests.running import GROUP, assert_same_state, command, refusal, resume_a_copy
 
 
 def padded_digits(count):
@@ -23,18 +21,14 @@ def padded_digits(count):
     return np.pad(digits.read(slice(None)), [(0, 0), (6, 6), (6, 6), (0, 0)]), digits.labels
 
 
-def test_it_learns_logs_and_resumes_exactly(group_run):
+def test_it_learns_logs_and_resumes_exactly(group_run, no_tensorboard_pictures):
     curves = read_scalars(str(group_run / "logs"))
     assert {"loss/spread", "loss/cross_entropy", "loss/reconstruction"} <= curves.keys()
     assert curves["loss/cross_entropy"][100] < 0.8 * curves["loss/cross_entropy"][10]
-    copy = shutil.copytree(group_run, Path("copy"))
-    (copy / "checkpoints" / "step-00000100.keras").unlink()
-    (copy / "model.keras").unlink()
-    command("train", "--run_dir=copy")
-    assert_same_state(copy, group_run, 0)
+    resume_a_copy(group_run, Path("copy"))
+    assert_same_state(Path("copy"), group_run, 0)
 
 
-@pytest.mark.long
 def test_the_number_of_threads_that_run_operations_changes_no_weight():
     for threads in ("1", "4"):
         flags = (*GROUP, "--max_steps=40", f"--run_dir={threads}")

@@ -17,6 +17,8 @@ from experiments.scoring.classifiers import Classifier
 from tests import sample_files as write
 from tests.running import TINY, command, planned, refusal
 
+pytestmark = pytest.mark.usefixtures("no_tensorboard_pictures")
+
 IMAGES, LABELS = write.digits(80, classes=2)
 BRIEF = ("--preset=tiny", "--max_steps=1", "--batch_size=4", "--run_dir=run")
 

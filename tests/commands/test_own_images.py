@@ -49,7 +49,7 @@ def npy(path):
     ],
     ids=["folder", "npy", "npz", "csv", "idx", "tfrecords"],
 )
-def test_files_become_codes_in_order(make, images, labels):
+def test_files_become_codes_in_order(make, images, labels, no_tensorboard_pictures):
     codes, model = train_and_encode(f"--dataset={make()}", "--shift=3")
     outputs = model(images)
     for name in ("latent", "mask", "support"):
@@ -67,7 +67,7 @@ def test_files_become_codes_in_order(make, images, labels):
         ("smallnorb", (96, 96, 2), (32, 32, 2)),
     ],
 )
-def test_named_sets_become_codes(name, stored, seen):
+def test_named_sets_become_codes(name, stored, seen, no_tensorboard_pictures):
     images = write.noise(6, *stored)
     write.write_tfds(Path("sets"), name, train=(images, LABELS[:6]), test=(images[:2], LABELS[:2]))
     codes, model = train_and_encode(f"--dataset={name}", "--data_dir=sets")
@@ -87,7 +87,7 @@ def test_two_digits_are_scored_by_the_two_longest_capsules():
     assert json.loads(Path("rows.json").read_text())[1]["accuracy"] == expected > 0
 
 
-def test_a_folder_of_ink_on_paper(capsys):
+def test_a_folder_of_ink_on_paper(capsys, no_tensorboard_pictures):
     for split, (images, labels) in SPLITS.items():
         write.write_image_folder(
             Path("mes écrits", split), 255 - images, np.array(["a b", "é"])[labels]

@@ -15,6 +15,8 @@ from tests.processes import finish, python
 from tests.running import command, refusal
 from tests.sample_files import ROOT
 
+pytestmark = pytest.mark.usefixtures("no_tensorboard_pictures")
+
 FIXTURES = sorted((ROOT / "tests" / "released_runs").glob("format-*"))
 FAMILIES = ("sparse", "dense", "supcaps", "cnn", "group", "em", "framed")
 each_format = pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)

@@ -20,7 +20,6 @@ from tests.processes import FORKING
 from tests.running import command, refusal
 
 
-@pytest.mark.long
 def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch):
     flags = ["--preset=tiny", "--dataset=mnist_sample", "--max_steps=60", "--modes=sparse,cnn"]
     flags += ["--train_size=200", "--test_size=30"]
@@ -92,7 +91,6 @@ def test_the_benchmark_gives_each_form_its_own_worker(monkeypatch):
     assert [found[form]["peak_gigabytes"] for form in ("plain", "tuned")] == ["plain", None]
 
 
-@pytest.mark.long
 def test_the_benchmark_measures_both_forms_and_both_svms(run, monkeypatch):
     monkeypatch.setattr(timings.multiprocessing, "get_context", lambda _: FORKING)
     monkeypatch.setattr("experiments.families.framed.speed._IMAGES", 16)

@@ -34,9 +34,10 @@ def logged(run, tag):
     return [event.step for event in events for value in event.summary.value if value.tag == tag]
 
 
-@pytest.mark.long
 def test_a_run_that_is_killed_and_stopped_ends_as_one_left_alone():
-    flags = [*TINY, "--hparams_override=boost_step=7", "--save_step=20", "--keep_every=40"]
+    np.save("digits.npy", sample_files.digits(50)[0])
+    flags = ["--preset=tiny", "--dataset=digits.npy", "--shift=2", "--batch_size=8"]
+    flags += ["--hparams_override=boost_step=7,routing=2", "--save_step=20", "--keep_every=40"]
     threads = {"TF_NUM_INTRAOP_THREADS": "2"}
 
     def train(folder, steps=130):
@@ -67,7 +68,9 @@ def test_a_run_that_is_killed_and_stopped_ends_as_one_left_alone():
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped"])
-def test_a_damaged_checkpoint_falls_back_with_a_warning(run, capsys, damage):
+def test_a_damaged_checkpoint_falls_back_with_a_warning(
+    run, capsys, damage, no_tensorboard_pictures
+):
     newest = run / "checkpoints" / "step-00000060.keras"
     content = bytearray(newest.read_bytes())
     content[len(content) // 2] ^= 1
@@ -178,7 +181,7 @@ def test_a_remote_claim_holds_until_it_is_stale():
         assert time.time() - files.read_json(f"{folder}/{locks.LOCK_NAME}") < 600
 
 
-def test_a_released_run_opens_and_resumes():
+def test_a_released_run_opens_and_resumes(no_tensorboard_pictures):
     fixture = sample_files.ROOT / "tests" / "released_runs" / "format-1"
     shutil.copytree(fixture / "run", "run")
     expected = np.load(fixture / "expected.npz")
@@ -199,7 +202,7 @@ def test_the_copy_stands_in_when_every_checkpoint_is_damaged(run, capsys):
     assert "Using step 60 of" in capsys.readouterr().err
 
 
-def test_other_settings_may_replace_a_run_that_saved_nothing(run):
+def test_other_settings_may_replace_a_run_that_saved_nothing(run, no_tensorboard_pictures):
     shutil.rmtree(run / "checkpoints")
     assert "batch_size is 32" in refusal("train", *TINY, "--batch_size=2", "--max_steps=1")
     (run / "model.keras").unlink()

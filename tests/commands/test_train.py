@@ -17,7 +17,6 @@ from tests.processes import finish, python, start
 from tests.running import TINY, command, planned, refusal, saved_arrays, snapshot
 
 
-@pytest.mark.long
 def test_a_new_users_two_commands_say_that_they_use_the_sample():
     """As installed, in a folder that holds the user's own data/, and then a data.py too."""
     as_installed = {"cold": True, "env": {"PYTHONPATH": ""}}
@@ -163,7 +162,7 @@ def test_it_learns_under_xla_and_in_half_precision(flag, monkeypatch):
     learn, compiled = ImageModel.learn, set()
     monkeypatch.setattr(ImageModel, "learn", lambda *a: compiled.add(is_compiling()) or learn(*a))
     sizes = "--hparams_override=conv_channels=2,decoder_units=[8],learning_rate=0.01"
-    sizes += ",start_at_mean=false"
+    sizes += ",start_at_mean=false,routing=2"
     flags = [*TINY, "--pad=0", "--shift=0", "--batch_size=4", "--max_steps=30", sizes]
     command("train", *flags, "--run_dir=ours", flag)
     losses = read_scalars("ours/logs")["loss"]

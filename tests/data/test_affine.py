@@ -139,7 +139,7 @@ def test_affnist_is_downloaded_on_request_and_only_whole(tmp_path, server):
     assert data.find_affnist(target) is None
 
     server.cut_off_at = 1000
-    with pytest.raises(data.DataError, match="Cannot download .*IncompleteRead"):
+    with pytest.raises(data.DataError, match=r"Cannot download .*IncompleteRead"):
         data.find_affnist(target, download=True)
     assert not any(path.is_file() for path in target.rglob("*"))
 

@@ -1,8 +1,6 @@
 """The training stream, and MultiMNIST."""
 
 import itertools
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ import pytest
 import data
 from data import Preprocessing, limits
 from tests import sample_files as files
+from tests.processes import finish, python
 
 
 def batches(split, preprocessing, count, seed=0, **settings):
@@ -127,7 +126,7 @@ preprocessing = data.Preprocessing.for_source(source)
 iterator = iter(data.training_batches(source.test, preprocessing, batch_size=8192, seed=0))
 next(iterator)
 """
-    subprocess.run([sys.executable, "-c", program], cwd=files.ROOT, check=True, timeout=120)
+    finish(python("-c", program, cold=True))
 
 
 def test_multimnist_overlays_two_shifted_digits_of_different_classes(tmp_path):

@@ -12,7 +12,13 @@ import data
 from capsules.framed import edges, frame
 from capsules.pretrained import MODEL_FILE
 
-SMALL = {"conv_channels": 4, "num_prime_capsules": 2, "num_latent_atoms": 4, "decoder_units": [8]}
+SMALL = {
+    "conv_channels": 4,
+    "num_prime_capsules": 2,
+    "num_latent_atoms": 4,
+    "decoder_units": [8],
+    "routing": 2,
+}
 
 
 @pytest.fixture(scope="module")

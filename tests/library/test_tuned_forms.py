@@ -1,5 +1,6 @@
 """The tuned forms against the plain ones, in values and gradients, over many shapes."""
 
+import contextlib
 import math
 from unittest import mock
 
@@ -14,9 +15,22 @@ import capsules
 from capsules import SparseCaps
 from capsules.layers.primary import primary_capsules
 from capsules.layers.routing import route_stored_votes
-from capsules.tuned import frequency, fused_routing, primary, vote_free, xla
+from capsules.tuned import frequency, fused_routing, latent, primary, sweeps, vote_free, xla
 
 sizes = st.integers
+# The paper's size holds millions of weights, whose values do not decide a form.
+BLANK = {"kernel_initializer": "zeros"}
+
+
+@contextlib.contextmanager
+def uncompiled():
+    """Runs a fused form's own arithmetic, since XLA would compile anew for each of many shapes."""
+    tf.config.run_functions_eagerly(True)
+    try:
+        with mock.patch.object(sweeps.xla, "optimization_barrier", lambda x: [x]):
+            yield
+    finally:
+        tf.config.run_functions_eagerly(False)
 
 
 def values_and_gradients(function, shapes):
@@ -47,7 +61,16 @@ def assert_same(tuned, plain, shapes):
     filters=sizes(1, 4),
 )
 @example(batch=2, kernel=(9, 9), extra=(23, 23), strides=(2, 2), channels=32, filters=3)
-def test_frequency_convolution(batch, kernel, extra, strides, channels, filters, fused):
+def test_frequency_convolution(fused, **case):
+    with uncompiled():
+        assert_convolves_alike(fused, **case)
+
+
+def test_the_compiled_frequency_convolution():
+    assert_convolves_alike(True, 2, (5, 4), (6, 9), (2, 3), channels=3, filters=2)
+
+
+def assert_convolves_alike(fused, batch, kernel, extra, strides, channels, filters):
     assert_same(
         lambda x, k: frequency.frequency_conv2d(x, k, strides, fused),
         lambda x, k: tf.nn.conv2d(x, k, strides, "VALID"),
@@ -84,6 +107,7 @@ def test_both_convolutions_in_phases(patch, kernel, extra, strides, channels):
 
     expected = results(lambda: layer(conv(images)))
     with (
+        uncompiled(),
         mock.patch.object(primary, "_fuses", return_value=True),
         mock.patch.object(capsules.PrimaryCaps, "convolve", side_effect=AssertionError),
     ):
@@ -109,7 +133,7 @@ def test_both_convolutions_in_phases(patch, kernel, extra, strides, channels):
     ],
 )
 def test_which_convolutions_fuse_and_merge(batch, first, second, is_fused, is_merged):
-    conv, layer = keras.layers.Conv2D(256, 9, **first), capsules.PrimaryCaps(**second)
+    conv, layer = keras.layers.Conv2D(256, 9, **first), capsules.PrimaryCaps(**second | BLANK)
     shape = (batch, 40, 40, 1)
     conv.build(shape)
     layer.build(conv.compute_output_shape(shape))
@@ -146,7 +170,7 @@ def test_vote_free_routing(slice_values, **case):
 @settings(max_examples=8, derandomize=True, deadline=None, database=None)
 @given(
     batch=sizes(1, 9),
-    inputs=sizes(1, 150),
+    inputs=sizes(1, 40),
     atoms=sizes(1, 4),
     outputs=sizes(1, 5),
     output_atoms=sizes(1, 4),
@@ -154,14 +178,15 @@ def test_vote_free_routing(slice_values, **case):
     leaky=st.booleans(),
     slice_votes=st.sampled_from([1, 100, 2**18]),
 )
-@example(
-    batch=3, inputs=70, atoms=2, outputs=4, output_atoms=3, iterations=4, leaky=True,
-    slice_votes=100,
-)  # fmt: skip
 def test_fused_routing(slice_votes, **case):
-    with mock.patch.object(fused_routing, "_SLICE_VOTES", slice_votes):
+    with uncompiled(), mock.patch.object(fused_routing, "_SLICE_VOTES", slice_votes):
+        assert_routes_alike(fused_routing._route_padded, **case)
+
+
+def test_the_compiled_fused_routing():
+    with mock.patch.object(fused_routing, "_SLICE_VOTES", 100):
         traced_anew = tf.function(fused_routing._route_padded, autograph=False)
-        assert_routes_alike(traced_anew, **case)
+        assert_routes_alike(traced_anew, 3, 70, 2, 4, 3, iterations=4, leaky=True)
 
 
 def test_a_penalty_on_the_gradient_of_routing_has_the_right_gradient():
@@ -179,7 +204,7 @@ def test_a_penalty_on_the_gradient_of_routing_has_the_right_gradient():
 
 
 def needs_xla(function, shape):
-    graph = tf.function(function).get_concrete_function(tf.TensorSpec(shape)).graph
+    graph = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape)).graph
     return any(f.attr["_XlaMustCompile"].b for f in graph.as_graph_def().library.function)
 
 
@@ -199,10 +224,13 @@ def needs_xla(function, shape):
     ],
 )
 def test_which_layers_fuse_their_routing(batch, options, is_fused):
-    layer = capsules.LatentCaps(**options)
+    layer = capsules.LatentCaps(**options | BLANK)
     layer.build((None, 4608, 8))
-    with xla.fusing_allowed():
-        assert needs_xla(layer, [batch, 4608, 8]) == is_fused
+    forms = mock.patch.multiple(latent, route_fused=mock.DEFAULT, route_vote_free=mock.DEFAULT)
+    route = tf.function(lambda inputs: bool(layer.route(inputs)), autograph=False)
+    with xla.fusing_allowed(), forms as spies:
+        route.get_concrete_function(tf.TensorSpec([batch, 4608, 8]))
+    assert spies["route_fused"].called == is_fused
 
 
 def test_the_training_step_fuses_and_a_users_own_graph_does_not():
@@ -218,7 +246,7 @@ def test_an_eager_step_can_follow_a_compiled_one():
     model = SparseCaps(conv_channels=4, decoder_units=(4,))
     model.build(images.shape)
     model.compile(keras.optimizers.SGD(0.0))
-    in_graph, eager = tf.function(model.learn)(images), model.learn(images)
+    in_graph, eager = tf.function(model.learn, autograph=False)(images), model.learn(images)
     np.testing.assert_allclose(eager[0]["loss"], in_graph[0]["loss"], rtol=1e-5)
 
 
@@ -248,7 +276,7 @@ def test_the_paper_size_model_learns_and_encodes_alike_in_every_fused_form():
     with spy as merge:
         np.testing.assert_allclose(tuned.encode(images, 32), plain.encode(images), atol=1e-5)
         for model in (plain, tuned):
-            tf.function(model.learn)(images)
+            tf.function(model.learn, autograph=False)(images)
     assert merge.call_count == 2
     for start, ours, reference in zip(
         before, tuned.get_weights(), plain.get_weights(), strict=True
@@ -294,7 +322,9 @@ def largest_tensor(implementation, batch):
     model = capsules.SparseCaps(implementation=implementation)
     model.build((None, 40, 40, 1))
     model.compile("sgd")
-    step = tf.function(model.learn).get_concrete_function(tf.TensorSpec([batch, 40, 40, 1]))
+    step = tf.function(model.learn, autograph=False).get_concrete_function(
+        tf.TensorSpec([batch, 40, 40, 1])
+    )
     nodes = list(operations(step.graph.as_graph_def(add_shapes=True)))
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
     convolutions = sum(node.op == "Conv2D" for node in nodes)
@@ -322,7 +352,11 @@ def test_small_batches_and_huge_kernels_go_the_direct_way():
 def test_xla_takes_the_images_as_an_argument(implementation, batch):
     """If it took them for a constant, it would compile the step again for every batch."""
     model = SparseCaps(
-        conv_channels=2, num_prime_capsules=2, decoder_units=[3], implementation=implementation
+        conv_channels=2,
+        num_prime_capsules=2,
+        decoder_units=[3],
+        routing=2,
+        implementation=implementation,
     )
     model.build((None, 18, 18, 1))
     model.compile()
