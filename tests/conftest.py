@@ -10,12 +10,13 @@ from experiments.cli import runtime
 for name in ("TF_NUM_INTRAOP_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# As in the commands. With this allocator, a step takes a third of the time.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # For child processes.
 
 
 def pytest_collection():
-    # Before any test imports it. With the commands' allocator, a step takes a third of the time.
-    runtime.start_tensorflow()
+    runtime.start_tensorflow()  # Before any test imports it.
 
 
 def pytest_collection_finish():

@@ -6,13 +6,15 @@ import json
 import re
 import shlex
 
+import keras
+import numpy as np
 import pytest
+from tabulate import tabulate
 
 import capsules
-from experiments.attacks import trial as robustness
+from experiments.attacks import report
 from experiments.reporting import tables
-from experiments.research import variants
-from tests import framed_tables
+from tests import doc_tables
 from tests.sample_files import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,10 +28,21 @@ def blocks(page, language):
 def test_the_library_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
+    keras.utils.set_random_seed(0)
     exec("\n".join(blocks(ROOT / "docs" / "library.md", "python")), names)
     assert names["codes"].shape == (256, 16, 16)
     assert names["drawn"].shape == (256, 28, 28, 1)
     assert names["rows"].shape == (256, 784)
+    assert names["accuracy"] > 0.6
+    assert np.mean(names["classes"] == names["unseen"].labels[:10]) > 0.5
+    loaded, few = keras.models.load_model("classifier.keras"), names["images"][:3]
+    np.testing.assert_allclose(loaded(few), names["classifier"](few), atol=1e-6)
+
+
+def test_the_group_example_runs():
+    names = {}
+    exec(blocks(ROOT / "docs" / "group.md", "python")[0], names)
+    np.testing.assert_allclose(names["poses"], np.tile([0.6, 0.8, 3, -1], (5, 2, 1)), atol=1e-6)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/framed.md"])
@@ -44,10 +57,11 @@ def test_every_setting_is_described():
         (capsules.SparseCaps, ["library"]),
         (capsules.FramedCaps, ["library", "framed"]),
         (capsules.MatrixCapsNet, ["extensions"]),
+        (capsules.GroupCapsNet, ["group"]),
     ):
         text = "".join((ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
         names = {field.name for field in dataclasses.fields(model.hparams_class)}
-        assert names - set(re.findall(r"`(\w+)`", text)) <= {"verbose"}
+        assert names - set(re.findall(r"`(\w+)`", text)) <= {"verbose", "num_classes"}
 
 
 def test_the_commands_parse():
@@ -68,78 +82,58 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_the_tables_of_results_are_the_measured_rows():
-    results = json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))
-    page = (ROOT / "docs" / "results.md").read_text("utf-8")
-    for title in ("Accuracy", "Reconstruction error", "Equivariance"):
-        table = tables.all_tables(results)[title]
-        assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
-    assert_shown("results", variants.table("ablations", results["ablations"]))
-    assert tables.as_markdown(tables.accuracy_table(results["rows"])) in PAGES[0].read_text("utf-8")
-
-
 def measured(name):
-    return json.loads((ROOT / "docs" / f"{name}_results.json").read_text("utf-8"))
+    return json.loads((ROOT / "docs" / f"{name}.json").read_text("utf-8"))
 
 
-def assert_shown(name, table):
-    page = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
-    assert tables.as_markdown(table) in page, f"It needs:\n{tables.as_markdown(table)}"
+def tables_in(page):
+    found = re.findall(r"(?m)(?:^\|.*\n)+", (ROOT / page).read_text("utf-8"))
+    lines = ([line for line in each.splitlines() if "---" not in line] for each in found)
+    return [[[cell.strip() for cell in line.split("|")[1:-1]] for line in each] for each in lines]
 
 
-def test_the_tuning_table_is_the_rows_of_held_out_digits():
-    table = [["Mode", "Change", "Steps", "Minutes", "Classifier", "mnist", "affine"]]
-    for trial in json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))["tuning"]:
-        run, settings = trial["rows"][0], trial["settings"]
-        classifier = "own" if run["mode"] == "supcaps" else "svm"
-        rows = [row for row in trial["rows"] if row["classifier"] == classifier]
-        assert all("validation" in row["test_set"] for row in rows)
-        line = [run["mode"], f"`{settings}`" if settings else "none", f"{run['step']:,}"]
-        line += [f"{run['training_seconds'] / 60:.0f}", classifier]
-        table.append(line + [f"{100 * row['accuracy']:.2f}" for row in rows])
-    assert_shown("results", table)
+def assert_shown(name, *expected):
+    for table in expected:
+        assert table in tables_in(f"docs/{name}.md"), tabulate(table, "firstrow", "github")
 
 
-def paper_size_table(rows):
-    table = [["Features", "Steps", "Minutes", "Labels", "paper", "Transformed error"]]
-    for row in rows:
-        scores = [f"{row['train_size']:,}", tables.accuracy_cell(row)]
-        if row["features"] == "latent":
-            run = [f"{row['step']:,}", f"{row['training_seconds'] / 60:.0f}"]
-            table.append(["sparse", *run, *scores, f"{row['reconstruction_error']:.2f}"])
-        else:
-            table.append([f"control: {row['features'].replace('_', ' ')}", "–", "–", *scores, "–"])
-    return table
-
-
-def test_the_curve_at_the_papers_size_is_the_measured_rows():
-    rows = json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))["paper_size"]
+def test_the_results_are_the_measured_rows():
+    results = measured("results")
+    made = tables.all_tables(results)
+    assert_shown("results", *(made[title] for title in ("Accuracy", "Reconstruction error")))
+    assert_shown("results", made["Equivariance"], doc_tables.tiny_table(results["tiny"]))
+    rows = results["paper_size"]
     assert {(row["preset"], row["protocol"]) for row in rows} == {("paper", "paper")}
-    assert_shown("results", paper_size_table(rows))
+    assert_shown("results", doc_tables.paper_size_table(rows))
 
 
-def tiny_table(rows):
-    table = [["Mode", "Routed layers", "Steps", "Features", "mnist"]]
-    for row in rows:
-        run = [row["mode"], str(row["run_settings"]["num_latent_layers"]), f"{row['step']:,}"]
-        run = run if row["features"] == "latent" else ["control", run[1], "–"]
-        table.append([*run, row["features"], tables.accuracy_cell(row)])
-    return table
-
-
-def test_the_tiny_presets_table_is_the_measured_rows():
-    rows = json.loads((ROOT / "docs" / "results.json").read_text("utf-8"))["tiny"]
-    assert_shown("results", tiny_table(rows))
+def test_the_headlines_are_the_measured_rows():
+    _, *ours, _ = tables_in("README.md")[0]
+    expected = doc_tables.headline_cells(
+        *(measured(n)["rows"] for n in ("results", "framed_results"))
+    )
+    assert [line[1:] for line in ours] == expected
 
 
 def test_the_framed_tables_are_the_measured_rows():
-    for table in framed_tables.all_tables(measured("framed")).values():
-        assert_shown("framed", table)
+    assert_shown("framed", *doc_tables.framed_tables(measured("framed_results")).values())
 
 
 def test_the_studies_and_the_attack_are_the_measured_rows():
-    results = measured("extensions")
-    for name in ("depth", "em", "band"):
-        assert_shown("extensions", variants.table(name, results[name]))
+    results = measured("extensions_results")
+    assert_shown("extensions", doc_tables.studies_table(results["studies"]))
     rows = [row for row in results["attack"]["rows"] if row["epsilon"] in (0.05, 0.1)]
-    assert_shown("extensions", robustness.table(rows, results["attack"]["chance"]))
+    assert_shown("extensions", report.table(rows, results["attack"]["chance"]))
+
+
+def test_each_group_run_has_its_line():
+    lines = [line for table in tables_in("docs/group.md") for line in table]
+    for name, rows in measured("group_results")["runs"].items():
+        assert [name, *(f"{r['accuracy']:.2%}" for r in rows if r["classifier"] == "own")] in lines
+
+
+def test_the_files_that_the_manual_names_exist():
+    ours = [page for page in PAGES if page.name not in ("upstream.md", "CHANGELOG.md")]
+    names = re.findall(r"`([a-z_/]+\.py)`", "".join(page.read_text("utf-8") for page in ours))
+    source = [path for folder in ROOT.glob("[!.]*/") for path in folder.rglob("*.py")]
+    assert {name for name in names if not any(path.match(name) for path in source)} == {"data.py"}

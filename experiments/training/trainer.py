@@ -284,6 +284,6 @@ class Trainer:
         left = seconds_per_step * (self.config.max_steps - self.progress.step)
         if self.is_chief and self.config.preset == "paper" and left > _LONG_RUN_SECONDS:
             note(
-                f"This will take about {left / 3600:.0f} hours here. --preset=small takes about "
-                "half an hour on two cores. Ctrl-C saves, and the same command resumes."
+                f"This will take about {left / 3600:.0f} hours here. --preset=small is far "
+                "quicker. Ctrl-C saves, and the same command resumes."
             )

@@ -1,0 +1,106 @@
+"""Measured rows, as the manual's tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from experiments.reporting.tables import Row, Table, accuracy_cell
+
+_CONTROLS = {
+    "framed_pixels": "control: pixels, PCA-chosen views",
+    "untrained": "control: untrained encoder",
+    "framed_edges": "control: edges, PCA-chosen views",
+}
+
+
+def _pivot(rows: Sequence[Row], columns: dict[str, tuple[str, str, int]]) -> Table:
+    """Each column is one (protocol, classifier, number of training images)."""
+    lines: dict[str, dict[tuple, Row]] = {}
+    for row in sorted(rows, key=lambda row: row["features"] in _CONTROLS):
+        name = _CONTROLS.get(row["features"], f"{row['mode']} capsules, framed")
+        lines.setdefault(name, {})[row["protocol"], row["classifier"], row["train_size"]] = row
+    return [
+        ["Features", *columns],
+        *(
+            [name, *(accuracy_cell(line[key]) for key in columns.values())]
+            for name, line in lines.items()
+        ),
+    ]
+
+
+def framed_tables(results: dict[str, Any]) -> dict[str, Table]:
+    by_protocol = {name: (name, "svm", 60_000) for name in ("mnist", "strict")}
+    by_labels = {"No labels": ("strict", "clusters", 60_000)} | {
+        f"{count:,} labels": ("strict", "svm", count) for count in (100, 1000, 10_000)
+    }
+    errors = results["median_pose_error"]
+    return {
+        "Accuracy": _pivot(results["rows"], by_protocol),
+        "Few labels": _pivot(results["rows"], by_labels),
+        "Pose error": [
+            ["Estimate", *(name.replace("_", " ") for name in errors["search"])],
+            *([name, *(f"{e:.3f}" for e in row.values())] for name, row in errors.items()),
+        ],
+    }
+
+
+def paper_size_table(rows):
+    table = [["Features", "Steps", "Minutes", "Labels", "paper", "Transformed error"]]
+    for row in rows:
+        scores = [f"{row['train_size']:,}", accuracy_cell(row)]
+        if row["features"] == "latent":
+            run = [f"{row['step']:,}", f"{row['training_seconds'] / 60:.0f}"]
+            table.append(["sparse", *run, *scores, f"{row['reconstruction_error']:.2f}"])
+        else:
+            table.append([f"control: {row['features'].replace('_', ' ')}", "–", "–", *scores, "–"])
+    return table
+
+
+def tiny_table(rows):
+    table = [["Mode", "Routed layers", "Steps", "Features", "mnist"]]
+    for row in rows:
+        run = [row["mode"], str(row["run_settings"]["num_latent_layers"]), f"{row['step']:,}"]
+        run = run if row["features"] == "latent" else ["control", run[1], "–"]
+        table.append([*run, row["features"], accuracy_cell(row)])
+    return table
+
+
+def studies_table(rows):
+    forms = {"routing_entropy": ".2f", "dead_capsules": "d", "least_wins": ".2%"}
+    forms["gradient_norm"] = ".2g"
+    table = [
+        ["Variant", "mnist", "affine", "Error", "Routing entropy", "Dead", "Least wins", "Gradient"]
+    ]
+    for row in rows:
+        line = [row["variant"], *(f"{100 * share:.1f}" for share in row["accuracy"].values())]
+        line.append(f"{row['reconstruction_error']:.1f}")
+        for key, form in forms.items():
+            line.append(", ".join(format(layer[key], form) for layer in row["layers"]))
+        table.append(line)
+    return table
+
+
+def headline_cells(rows, framed_rows):
+    """The README's figures for seed 0, without its first column and its published row."""
+
+    def line(rows, mode, features):
+        wanted = {
+            "mode": mode,
+            "features": features,
+            "classifier": "svm",
+            "train_size": 60_000,
+        }
+        found = {
+            r["protocol"]: r["accuracy"]
+            for r in rows
+            if wanted.items() <= r.items() and not r.get("seed")
+        }
+        return [
+            f"{100 * found[name]:.2f}" if name in found else "–"
+            for name in ("mnist", "paper", "strict")
+        ]
+
+    return [
+        *(line(rows, mode, "latent") for mode in ("sparse", "dense")),
+        line(framed_rows, "sparse", "latent"),
+        *(line(rows, "sparse", control) for control in ("pixels", "centred_pixels")),
+    ]
