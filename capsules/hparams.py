@@ -2,6 +2,7 @@
 
 import dataclasses
 import types
+import typing
 from typing import Any
 
 import keras
@@ -23,15 +24,16 @@ _CHOICES = {
 _FRACTIONS = ("decay_rate", "ema_decay", "target_min_freq", "target_max_freq")
 
 
-def _checked(field: dataclasses.Field, value: Any) -> Any:
+def _checked(field: dataclasses.Field, kind: Any, value: Any) -> Any:
     """A field's metadata may give its `choices`, or its `least` whole number."""
-    name, kind = field.name, field.type
+    name = field.name
     if isinstance(kind, types.UnionType):  # Its None leaves the choice to its class.
         if value is None:
             return None
         kind = kind.__args__[0]
     if kind is str:
-        return checks.one_of(name, value, field.metadata.get("choices") or _CHOICES[name])
+        choices = field.metadata.get("choices") or _CHOICES.get(name)
+        return checks.one_of(name, value, choices) if choices else str(value)
     if kind is int:
         return checks.count(name, value, field.metadata.get("least", 1))
     if kind is float:
@@ -56,8 +58,9 @@ class HParams:
     verbose: bool = False  # Asks a trainer for histograms of the weights.
 
     def __post_init__(self) -> None:
+        kinds = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
-            value = _checked(field, getattr(self, field.name))
+            value = _checked(field, kinds[field.name], getattr(self, field.name))
             object.__setattr__(self, field.name, value)
         if self.learning_rate == 0:
             raise ValueError("learning_rate must be above 0.")

@@ -62,7 +62,13 @@ _flag(
     None,
     "Model settings under upstream's names, as in routing=2,leaky=true,decoder_units=[256,512].",
 )
-_flag(flags.DEFINE_enum, "optimizer", "adam", ["adam", "sgd"], "Upstream's Adam, or plain SGD.")
+_flag(
+    flags.DEFINE_enum,
+    "optimizer",
+    "adam",
+    ["adam", "sgd"],
+    "The model's Adam, or plain SGD on upstream's schedule.",
+)
 COMMAND.precision_flags()
 _flag(
     flags.DEFINE_enum,

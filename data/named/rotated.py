@@ -24,7 +24,8 @@ def rotate(images: np.ndarray, degrees: float | np.ndarray) -> np.ndarray:
     degrees = np.asarray(degrees, np.float64)
     if degrees.shape not in ((), (len(images),)) or not np.isfinite(degrees).all():
         raise DataError(f"Give one finite angle, or one for each of the {len(images)} images.")
-    turned = np.empty(images.shape, np.result_type(images, np.float32))
+    images = images.astype(np.result_type(images, np.float32), copy=False)
+    turned = np.empty_like(images)
     for image, angle, output in zip(images, np.resize(degrees, len(images)), turned, strict=True):
         scipy.ndimage.rotate(image, angle, (1, 0), False, output, order=1, mode="grid-constant")
     return np.clip(turned, 0, 1)

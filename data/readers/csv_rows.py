@@ -59,6 +59,8 @@ def _open(path: Path) -> io.TextIOWrapper:
         raise UnicodeError("it is not UTF-8, UTF-16 or Windows-1252")
     # They come likeliest first, but what can be read as UTF-8 is meant as that.
     best = min(readings, key=lambda reading: reading.encoding != "utf_8")
+    if best.encoding == "cp1252" and not content.decode(errors="ignore").isascii():
+        raise UnicodeError("some of it is UTF-8, and some is not")
     return io.TextIOWrapper(io.BytesIO(content), best.encoding)
 
 

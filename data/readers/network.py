@@ -51,6 +51,7 @@ def download(url: str, target: Path) -> None:
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=_STALL_SECONDS)
     try:
         pooch.retrieve(url, None, target.name, target.parent, downloader=downloader)
+        target.chmod(target.parent.stat().st_mode & 0o666)  # It came as a private temporary file.
     except OSError as error:
         raise DataError(f"Cannot download {url} ({reason(error)}). {cure}") from error
 

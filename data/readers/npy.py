@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-import tempfile
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -16,7 +16,7 @@ import numpy as np
 from data import limits
 from data.errors import DataError, reason
 from data.readers import arrays, files
-from data.readers.spool import no_room
+from data.readers.spool import blocks_of, spooled
 from data.source import Contents
 
 # For each split, the names that its images and its labels go by, in lower case.
@@ -27,6 +27,7 @@ _KEYS = {
     )
     for role in ("train", "test")
 } | {"all": (("images", "image", "x", "data"), ("labels", "label", "y", "target", "targets"))}
+_PICKLED = "Python objects"  # As NumPy's own refusal says.
 _DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
@@ -134,17 +135,21 @@ def _archive_entries(path: Path) -> dict[str, _Entry]:
 
 
 def _unpack(path: Path, member: zipfile.ZipInfo, name: str) -> np.ndarray:
-    with _naming_damage(name), zipfile.ZipFile(path) as archive:
-        if member.file_size <= limits.IN_MEMORY_BYTES:
-            with archive.open(member) as stream:
-                return np.lib.format.read_array(stream, allow_pickle=False)
-        # NumPy maps only whole files. The map outlives the file's name.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            try:
-                unpacked = archive.extract(member, folder)
-            except OSError as error:
-                raise no_room(error) from error
-            return np.lib.format.open_memmap(unpacked, mode="r")
+    """NumPy maps only whole files, so a member's bytes are found and shaped here."""
+    with _naming_damage(name), zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+        npy = np.lib.format
+        is_first = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+        if dtype.hasobject:
+            raise ValueError(_PICKLED)
+        if member.compress_type != zipfile.ZIP_STORED or member.file_size <= limits.IN_MEMORY_BYTES:
+            content = spooled(blocks_of(stream))
+        else:  # It follows a 30-byte header that ends with the lengths of two more fields.
+            whole = np.memmap(path, mode="r")[member.header_offset :]
+            start = 30 + sum(struct.unpack("<2H", whole[26:30].tobytes()))
+            content = whole[start + stream.tell() : start + member.file_size]
+        return content.view(dtype).reshape(shape, order="F" if fortran_order else "C")
 
 
 @contextlib.contextmanager
@@ -154,7 +159,7 @@ def _naming_damage(name: str) -> Iterator[None]:
     except DataError:
         raise
     except _DAMAGE as error:
-        if re.search("Object arrays|Python objects", str(error)):
+        if _PICKLED in str(error):
             raise DataError(
                 f"{name} holds pickled Python objects, which are never loaded. Save plain arrays: "
                 "labels.astype(str) for text, and a folder of files for images of mixed sizes."

@@ -20,7 +20,7 @@ def batch_size_for(model: ImageModel, image_shape: Sequence[int]) -> int:
     """A batch that is large enough to be fast, and small enough for large images."""
     height, width, channels = image_shape
     one, none = (model.training_bytes((height, width, channels), size) for size in (1, 0))
-    return max(1, min(_LARGEST_BATCH, _INFERENCE_BYTES // (one - none)))
+    return max(1, min(_LARGEST_BATCH, _INFERENCE_BYTES // max(1, one - none)))
 
 
 def activations(model: ImageModel, images: np.ndarray, names: Sequence[str]) -> Outputs:

@@ -6,10 +6,10 @@ from typing import Any
 from tabulate import tabulate
 
 from experiments.scoring.evaluation import Row
+from experiments.scoring.protocols import MNIST_PROTOCOLS
 
 Table = list[list[str]]
 
-_PROTOCOLS = ("mnist", "paper", "affine", "strict")
 _CONTROLS = {
     "pixels": "raw pixels",
     "centred_pixels": "centred pixels",
@@ -50,19 +50,19 @@ def accuracy_cell(row: Row | None) -> str:
 
 
 def accuracy_table(rows: Sequence[Row]) -> Table:
-    table = [["Features", "Seed", "Steps", "Minutes", *_PROTOCOLS]]
+    table = [["Features", "Seed", "Steps", "Minutes", *MNIST_PROTOCOLS]]
     for by_protocol in _grouped(rows).values():
         row = next(iter(by_protocol.values()))
         run = [str(row["seed"]), f"{row['step']:,}", f"{row['training_seconds'] / 60:.0f}"]
         run = ["–"] * 3 if row["features"] in _CONTROLS else run
         table.append(
-            [_name(row), *run, *(accuracy_cell(by_protocol.get(name)) for name in _PROTOCOLS)]
+            [_name(row), *run, *(accuracy_cell(by_protocol.get(name)) for name in MNIST_PROTOCOLS)]
         )
     chance = {row["protocol"]: f"{100 * row['chance']:.2f}" for row in rows}
-    table.append(["chance", "–", "–", "–", *(chance.get(name, "–") for name in _PROTOCOLS)])
+    table.append(["chance", "–", "–", "–", *(chance.get(name, "–") for name in MNIST_PROTOCOLS)])
     for (mode, classifier), figures in _PUBLISHED.items():
         name = f"published: {mode}, {_CLASSIFIERS[classifier]}"
-        table.append([name, "–", "–", "–", *(figures.get(name, "–") for name in _PROTOCOLS)])
+        table.append([name, "–", "–", "–", *(figures.get(name, "–") for name in MNIST_PROTOCOLS)])
     return table
 
 

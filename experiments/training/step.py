@@ -9,6 +9,7 @@ import tensorflow as tf
 import data
 from capsules.base import ImageModel, Tensors
 from capsules.layers import masks
+from capsules.schedules import FlooredDecay
 from experiments.runs.config import RunConfig
 
 Step = Callable[[Tensors, bool], tuple[dict[str, np.ndarray], bool]]
@@ -18,7 +19,8 @@ def trainable_model(config: RunConfig, strategy: tf.distribute.Strategy) -> Imag
     """The run's model at step 0, with its optimizer built so that a checkpoint can fill it."""
     with strategy.scope():
         model = config.untrained_model()
-        rate = model.hparams.schedule()
+        hparams = model.hparams
+        rate = FlooredDecay(hparams.learning_rate, hparams.decay_steps, hparams.decay_rate)
         optimizer = keras.optimizers.SGD(rate) if config.optimizer == "sgd" else None
         model.compile(optimizer, jit_compile=False)
         model.optimizer.build(model.trainable_weights)

@@ -147,3 +147,5 @@ def test_affnist_is_downloaded_on_request_and_only_whole(tmp_path, server):
     source = data.load("affnist", str(target), download=True)
     assert_is_the_set(source.train)
     assert_is_the_set(data.find_affnist(target))
+    (tmp_path / "usual").touch()
+    assert (target / "affnist/test.mat.zip").stat().st_mode == (tmp_path / "usual").stat().st_mode

@@ -29,7 +29,7 @@ FORMS = {
     "padded cells": CLEAN.replace(",", " , "),
     "quoted": re.sub(r"(\w+)", r'"\1"', CLEAN),
     "BOM without a header": "\ufeff" + text(ROWS),
-    "UTF-16": CLEAN.encode("utf-16"),
+    **{name: CLEAN.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
     "Windows-1252 title": ("Données, été\n" + CLEAN).encode("cp1252"),
     "CRLF and blank lines": "\r\n" + CLEAN.replace("\n", "\r\n\r\n"),
     "empty rows": CLEAN + "," * 784 + "\n",
@@ -78,6 +78,13 @@ def test_text_labels_without_a_header(tmp_path):
     assert "the last was taken for the labels" in source.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("猫", "utf-8"), ("€5", "utf-8"), ("€5", "cp1252"), ("œuf", "cp1252")]
+)
+def test_one_word_among_many_numbers_keeps_its_letters(tmp_path, name, encoding):
+    assert name in load(tmp_path, with_cell(0, name).encode(encoding)).class_names
+
+
 def test_gzipped_and_unlabelled(tmp_path):
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(text(PIXELS).encode()))
     assert_holds(data.load(str(tmp_path / "a.csv.gz")).splits["all"], labels=None)
@@ -114,6 +121,7 @@ FAULTS = {
     "first or its last": text([[9, 1, 1, 1, 3], [8, 1, 1, 1, 4], [7, 1, 1, 1, 3]]),
     "several columns": text([["label", "class", *HEADS], *([0, *row] for row in ROWS)]),
     "line 8, holds the columns' totals": CLEAN + text([["Total", *np.sum(PIXELS, axis=0)]]),
+    "some of it is UTF-8": "# café\n".encode() + "# thé\n".encode("cp1252") + CLEAN.encode(),
     "workbook": b"PK\x03\x04 and so on",
 }
 

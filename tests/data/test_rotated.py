@@ -1,8 +1,7 @@
-"""Rotated digits, against SciPy."""
+"""Rotated digits."""
 
 import numpy as np
 import pytest
-import scipy.ndimage
 
 import data
 
@@ -12,11 +11,17 @@ def digits():
     return data.load("mnist_sample").test
 
 
-def test_rotation_matches_scipy():
-    images, angles = np.random.default_rng(0).random((3, 9, 12, 2), np.float32), [17, 135, -80.5]
-    for ours, image, angle in zip(data.rotate(images, angles), images, angles, strict=True):
-        theirs = scipy.ndimage.rotate(image, angle, reshape=False, order=1, mode="grid-constant")
-        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float16", 1e-3)])
+def test_a_ramp_turns_anticlockwise_about_the_middle(dtype, tolerance):
+    """Bilinear sampling is exact on a plane."""
+    down, right = np.mgrid[-5:6, -6.5:7]
+    ramp, angles = (0.5 + 0.05 * right).astype(dtype), np.array([17, 135, -80.5])
+    turned = data.rotate(np.tile(ramp[..., None], (3, 1, 1, 2)), angles)
+    is_inside = np.hypot(down, right) <= 5
+    for ours, angle in zip(turned, np.radians(angles), strict=True):
+        expected = 0.5 + 0.05 * (right * np.cos(angle) - down * np.sin(angle))
+        np.testing.assert_allclose(ours[is_inside, 1], expected[is_inside], atol=tolerance)
+        assert not ours[0, 0].any()
 
 
 def test_right_angles_only_move_the_pixels(digits):
