@@ -21,7 +21,7 @@ def test_a_ramp_turns_anticlockwise_about_the_middle(dtype, tolerance):
     for ours, angle in zip(turned, np.radians(angles), strict=True):
         expected = 0.5 + 0.05 * (right * np.cos(angle) - down * np.sin(angle))
         np.testing.assert_allclose(ours[is_inside, 1], expected[is_inside], atol=tolerance)
-        assert not ours[0, 0].any()
+    assert not turned[1, 0, 0].any()  # That corner comes from outside the image.
 
 
 def test_right_angles_only_move_the_pixels(digits):
