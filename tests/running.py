@@ -59,12 +59,12 @@ def assert_same_state(run, other, tolerance, optimizer=True):
             np.testing.assert_allclose(value, theirs[name], rtol=0, atol=tolerance, err_msg=name)
 
 
-def resume_a_copy(run, copy):
-    """Takes the last checkpoint from a copy of the run, and trains that to its end again."""
+def without_its_end(run, copy):
+    """Copies a run without its last checkpoint, and returns the flag that resumes the copy."""
     shutil.copytree(run, copy)
     for lost in (copy / "model.keras", max(copy.glob("checkpoints/*.keras"))):
         lost.unlink()
-    command("train", f"--run_dir={copy}")
+    return f"--run_dir={copy}"
 
 
 def snapshot(folder):

@@ -48,8 +48,6 @@ def _over_outputs(carried: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
 
 def _each_slice(function: Callable, tensors: list[tf.Tensor], dtypes: tuple) -> tuple:
     """Calls a function on slice k of every tensor, and stacks what it returns."""
-    if tensors[0].shape[0] == 1:  # A loop would take longer to trace than a small layer to run.
-        return tuple(result[None] for result in function(*(tensor[0] for tensor in tensors)))
     return tf.map_fn(
         lambda k: function(*(tensor[k] for tensor in tensors)),
         tf.range(tensors[0].shape[0]),

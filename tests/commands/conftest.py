@@ -6,7 +6,8 @@ import filelock
 import pytest
 
 from experiments.training.summaries import Summaries
-from tests.running import GROUP, TINY, command
+from tests.processes import finish, start
+from tests.running import GROUP, TINY
 
 
 @pytest.fixture(autouse=True)
@@ -22,15 +23,18 @@ def no_tensorboard_pictures(monkeypatch):
 
 @pytest.fixture(scope="session")
 def trained_once(tmp_path_factory):
-    """Returns train(name, *flags), which gives a run that all tests and workers share."""
+    """Returns train(name, *flags), which gives a run that all tests and workers share.
+
+    It trains in a new process, as a user's command does. So must a test that expects its bits.
+    """
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
 
-    def train(name, *flags):
+    def train(name, *flags, **options):
         folder = root / f"trained-{name}"
         with filelock.FileLock(f"{folder}.lock"), contextlib.chdir(root):
             if not (done := folder.with_suffix(".done")).exists():
-                command("train", *flags, f"--run_dir={folder}")
+                finish(start("train", *flags, f"--run_dir={folder}", **options))
                 done.touch()
         return folder
 
@@ -50,7 +54,8 @@ def run(_sparse, tmp_path):
 
 @pytest.fixture(scope="session")
 def _group(trained_once):
-    return trained_once("group", *GROUP, "--max_steps=100", "--save_step=95")
+    one_thread = {"TF_NUM_INTEROP_THREADS": "1"}
+    return trained_once("group", *GROUP, "--max_steps=100", "--save_step=60", env=one_thread)
 
 
 @pytest.fixture

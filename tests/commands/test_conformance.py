@@ -14,7 +14,7 @@ from capsules.base import ImageModel
 from capsules.outputs import Role
 from experiments.families.registry import FAMILIES, family_for
 from tests import sample_files as write
-from tests.running import assert_same_state, command, resume_a_copy
+from tests.running import assert_same_state, command, without_its_end
 
 IMAGES, LABELS = write.digits(10, classes=2)
 INK = 255 - IMAGES
@@ -104,7 +104,7 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     assert json.loads(Path("whole/config.json").read_text())["model"] == family.model
 
     request.getfixturevalue("no_tensorboard_pictures")
-    resume_a_copy(Path("whole"), Path("run"))
+    command("train", without_its_end(Path("whole"), Path("run")))
     assert_same_state(Path("run"), Path("whole"), 0)
 
     first = keras.models.load_model("run/model.keras")

@@ -11,7 +11,7 @@ from experiments.research import comparison, layer_measures, variants
 from experiments.runs.config import all_hparams
 from experiments.runs.logs import read_scalars
 from tests import sample_files
-from tests.running import TINY, assert_same_state, command, refusal, resume_a_copy
+from tests.running import TINY, assert_same_state, command, refusal, without_its_end
 
 
 def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
@@ -20,7 +20,7 @@ def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
     flags.append("--hparams_override=num_latent_layers=2,num_latent_capsules=8,routing=2")
     command("train", *flags, "--max_steps=52", "--save_step=30", "--run_dir=straight")
     assert "Warning" not in capsys.readouterr().err
-    resume_a_copy(Path("straight"), Path("run"))
+    command("train", without_its_end(Path("straight"), Path("run")))
     assert_same_state(Path("run"), Path("straight"), 0)
     curves = read_scalars("run/logs")
     lower, upper = (

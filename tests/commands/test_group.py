@@ -13,7 +13,7 @@ import data
 from experiments.runs.logs import read_scalars
 from experiments.speed import timings
 from tests.processes import finish, start
-from tests.running import GROUP, assert_same_state, command, refusal, resume_a_copy
+from tests.running import assert_same_state, command, refusal, without_its_end
 
 
 def padded_digits(count):
@@ -21,19 +21,13 @@ def padded_digits(count):
     return np.pad(digits.read(slice(None)), [(0, 0), (6, 6), (6, 6), (0, 0)]), digits.labels
 
 
-def test_it_learns_logs_and_resumes_exactly(group_run, no_tensorboard_pictures):
+def test_it_learns_logs_and_resumes_exactly_on_another_number_of_threads(group_run):
     curves = read_scalars(str(group_run / "logs"))
     assert {"loss/spread", "loss/cross_entropy", "loss/reconstruction"} <= curves.keys()
     assert curves["loss/cross_entropy"][100] < 0.8 * curves["loss/cross_entropy"][10]
-    resume_a_copy(group_run, Path("copy"))
+    copy = without_its_end(group_run, Path("copy"))
+    finish(start("train", copy, env={"TF_NUM_INTEROP_THREADS": "4"}))
     assert_same_state(Path("copy"), group_run, 0)
-
-
-def test_the_number_of_threads_that_run_operations_changes_no_weight():
-    for threads in ("1", "4"):
-        flags = (*GROUP, "--max_steps=40", f"--run_dir={threads}")
-        finish(start("train", *flags, env={"TF_NUM_INTEROP_THREADS": threads}))
-    assert_same_state(Path("1"), Path("4"), 0)
 
 
 def test_right_angles_score_as_upright_digits_do(group_run):

@@ -82,16 +82,15 @@ def test_a_damaged_checkpoint_falls_back_with_a_warning(
         assert np.load("codes.npz")["step"] == 60
         command("train", f"--run_dir={run}", "--max_steps=61")
         assert newest.read_bytes() == whole
-        expected = "Using step 60"
+        expected, err = "Using step 60", capsys.readouterr().err
     else:
         shutil.copytree(run, "before")
         (run / "model.keras").write_bytes(content)
         assert "damaged" in refusal("export", "--step=60")
-        command("train", f"--run_dir={run}")
+        _, err = finish(start("train", f"--run_dir={run}"))
         assert_same_state(run, Path("before"), 1e-6)
         assert logged(run, "loss") == [10, 20, 30, 40, 50, 60]
         expected = "Using step 30"
-    err = capsys.readouterr().err
     assert "step-00000060.keras is damaged" in err and expected in err
 
 
