@@ -30,7 +30,7 @@ def main() -> None:
             print(f"  {name:18} {importlib.import_module(f'experiments.{name}').COMMAND.summary}")
         print("\n`sparsecaps COMMAND --help` lists a command's flags.")
     elif name == "--version":
-        print(f"sparsecaps {runtime.version_of('sparsecaps')}")
+        runtime.print_version()
     elif name in COMMANDS:
         importlib.import_module(f"experiments.{name}").COMMAND.run(arguments)
     else:

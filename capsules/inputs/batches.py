@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from capsules import checks
+from capsules.layers.losses import checked_indices, label_rule
 from capsules.layers.ops import require
 
 Tensors = dict[str, tf.Tensor]
@@ -112,10 +113,8 @@ def class_indices(batch: Tensors, classes: int) -> tf.Tensor:
     if "labels" not in batch:
         raise ValueError("With these settings the model needs labels: fit(images, labels).")
     labels = tf.cast(batch["labels"], tf.float32)
-    rule = f"Labels must be class indices from 0 to {classes - 1}, or one-hot rows."
     if labels.shape.rank == 2 and labels.shape[1] != 1 and "parts" not in batch:
         is_one_hot = (tf.reduce_max(labels, 1) == 1) & (tf.math.count_nonzero(labels, 1) == 1)
-        require(is_one_hot, rule)
+        require(is_one_hot, label_rule(classes))
         labels = tf.cast(tf.argmax(labels, axis=1), tf.float32)
-    require((labels >= 0) & (labels < classes) & (labels == tf.floor(labels)), rule)
-    return tf.cast(labels, tf.int32)
+    return checked_indices(labels, classes)

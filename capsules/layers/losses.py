@@ -47,16 +47,24 @@ def spread_loss(
     return tf.reduce_sum(targets[:, :, None] * (1 - targets[:, None]) * shortfall**2, axis=[1, 2])
 
 
+def label_rule(classes: int) -> str:
+    return f"Labels must be class indices from 0 to {classes - 1}, or one-hot rows."
+
+
+def checked_indices(labels: tf.Tensor, classes: int) -> tf.Tensor:
+    """Floats as int32. The graph stops at one that is no class."""
+    require((labels >= 0) & (labels < classes) & (labels == tf.floor(labels)), label_rule(classes))
+    return tf.cast(labels, tf.int32)
+
+
 def _as_rows(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     """Class indices, [B] or [B, 1], as one-hot rows like the scores. Rows stay as they are."""
     targets, classes = tf.cast(targets, scores.dtype), scores.shape[-1]
     if targets.shape.is_compatible_with(scores.shape):
         return targets
-    rule = f"Labels must be class indices from 0 to {classes - 1}, or one-hot rows"
     if not any(targets.shape.is_compatible_with(scores.shape[:-1] + end) for end in ([], [1])):
-        raise ValueError(f"{rule} {scores.shape}; got the shape {targets.shape}.")
-    require((targets >= 0) & (targets < classes) & (targets == tf.floor(targets)), f"{rule}.")
-    indices = tf.reshape(tf.cast(targets, tf.int32), tf.shape(scores)[:-1])
+        raise ValueError(f"{label_rule(classes)} Got the shape {targets.shape} for {scores.shape}.")
+    indices = tf.reshape(checked_indices(targets, classes), tf.shape(scores)[:-1])
     return tf.one_hot(indices, classes, dtype=scores.dtype)
 
 

@@ -133,7 +133,7 @@ class Command:
             print(self.help())
             return
         if "--version" in arguments:
-            print(f"sparsecaps {runtime.version_of('sparsecaps')}")
+            runtime.print_version()
             return
         try:
             with interrupts.ending_at_once():

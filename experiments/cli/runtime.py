@@ -49,6 +49,10 @@ def version_of(distribution: str) -> str:
         return "not installed under this name"
 
 
+def print_version() -> None:
+    print(f"sparsecaps {version_of('sparsecaps')}")
+
+
 def ignore_working_folder() -> None:
     """`python -m` looks for modules there first, so a user's data.py would replace ours."""
     home = Path(__file__).resolve().parents[2]

@@ -1,6 +1,7 @@
 """Draws arrays as figures. It knows no models."""
 
 import contextlib
+import functools
 import os
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,6 +41,7 @@ _MOST_LABELLED = 30
 _TITLE_LETTERS = 72
 
 
+@functools.cache
 def _font_families() -> list[str]:
     installed = font_manager.get_font_names()
     return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
