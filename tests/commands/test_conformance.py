@@ -1,6 +1,7 @@
 """What every mode of every family must do. A family in the registry is tested with no more ado."""
 
 import json
+import shutil
 from pathlib import Path
 
 import keras
@@ -114,9 +115,12 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     assert_as_declared(model, images[:3])
     codes = assert_one_code(model)
 
-    # The first image again, in the run's own folder and among others of its size.
+    # The first image again, among others of its size: in the run's own folder, and in a copy.
+    shutil.copytree("ink", "copy")
     command("encode", "--output=own.npz")
+    command("encode", "--dataset=copy", "--output=copy.npz")
     own = np.load("own.npz")["latent"]
+    np.testing.assert_array_equal(np.load("copy.npz")["latent"], own)
     np.testing.assert_allclose(own[0], codes[0], atol=2e-4 * np.abs(codes).max())
 
 
