@@ -39,11 +39,13 @@ setup(
             "import-linter>=2.6",
             "mypy",
             "pandas",
+            "pillow-heif>=1",
             "pytest",
             "pytest-xdist",
             "ruff",
             "types-tabulate",
-        ]
+        ],
+        "heic": ["pillow-heif>=1"],
     },
     entry_points={"console_scripts": ["sparsecaps = experiments.__main__:main"]},
 )

@@ -9,6 +9,7 @@ from data.loading import load
 from data.named.affine import AffineTransforms, affine_digits, warp
 from data.named.affnist import find_affnist
 from data.named.rotated import rotate, rotated_digits
+from data.reading import Reading
 from data.source import Source
 from data.split import Split
 from data.stream.pipeline import training_batches
@@ -18,6 +19,7 @@ __all__ = [
     "AffineTransforms",
     "DataError",
     "Preprocessing",
+    "Reading",
     "Source",
     "Split",
     "affine_digits",

@@ -1,4 +1,6 @@
-"""The one error that bad input raises."""
+"""The error that bad input raises, and the words that messages share."""
+
+from collections.abc import Iterable, Sequence
 
 
 class DataError(ValueError):
@@ -9,6 +11,17 @@ def reason(error: BaseException) -> str:
     """The gist of another library's error, short enough to quote in a one-line message."""
     text = getattr(error, "strerror", None) or getattr(error, "message", None) or str(error)
     return (text.strip() or type(error).__name__).splitlines()[0].rstrip(".:")[:300]
+
+
+def some(names: Sequence[str], limit: int = 4) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def unused_note(names: Iterable[str], used: Iterable[str]) -> tuple[str, ...]:
+    unused = sorted(set(names) - set(used))
+    return (f"Not used: {some(unused)}.",) if unused else ()
 
 
 def check_seed(seed: int) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from typing import IO, Protocol
 
 import numpy as np
 
@@ -16,28 +16,35 @@ def chunks(array: np.ndarray) -> Iterator[np.ndarray]:
         yield array[start : start + rows]
 
 
-def digest(*parts: object) -> str:
-    """Hashes arrays by their values, and anything else by its `repr`."""
+class Stored(Protocol):
+    def open(self) -> IO[bytes]: ...
+
+    def size_and_time(self) -> tuple[int, int]: ...
+
+
+def digest(*parts: object, dtype: np.dtype | None = None) -> str:
+    """Hashes arrays by their values, as `dtype` if given, and anything else by its `repr`."""
     state = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
-            state.update(f"{part.dtype.str}{part.shape}".encode())
+            state.update(f"{(dtype or part.dtype).str}{part.shape}".encode())
             for chunk in chunks(part):
-                state.update(np.ascontiguousarray(chunk).data)
+                state.update(np.ascontiguousarray(chunk, dtype).data)
         else:
             state.update(repr(part).encode())
         state.update(b"\0")
     return state.hexdigest()[:20]
 
 
-def digest_files(paths: Sequence[Path]) -> str:
+def digest_files(files: Sequence[Stored]) -> str:
     """Hashes the files' bytes or, where that would take long, their sizes and times."""
-    stats = [path.stat() for path in paths]
-    if sum(stat.st_size for stat in stats) > limits.HASHED_BYTES:
-        return digest([(stat.st_size, int(stat.st_mtime)) for stat in stats])
+    stats = [file.size_and_time() for file in files]
+    if sum(size for size, _ in stats) > limits.HASHED_BYTES:
+        return digest(stats)
     state = hashlib.sha256()
-    for path, stat in zip(paths, stats, strict=True):
-        state.update(stat.st_size.to_bytes(8, "little"))
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: state)
+    for file, (size, _) in zip(files, stats, strict=True):
+        state.update(size.to_bytes(8, "little"))
+        with file.open() as stream:
+            while block := stream.read(min(size, limits.CHUNK_BYTES)):
+                state.update(block)
     return state.hexdigest()[:20]

@@ -7,9 +7,8 @@ import numpy as np
 
 from data.errors import DataError
 from data.identities import identities
-from data.labels import are_identifiers
-from data.source import Contents
-from data.split import Split
+from data.source import Contents, are_identifiers
+from data.split import NO_LABEL, Split
 
 _STREAM = 4  # Keeps these draws apart from other uses of the seed.
 # The share of a tail that may be in the wrong classes before the data counts as sorted.
@@ -69,13 +68,18 @@ def divide(contents: Contents, wishes: Wishes) -> Parts:
 
 
 def _train_and_test(contents: Contents, wishes: Wishes) -> Parts:
+    are_names = are_identifiers(split.labels for split in contents.splits.values())
     splits = dict(contents.splits)
+    extra = [splits.pop("unlabelled")] if "unlabelled" in splits else []
+    for role, split in splits.items():
+        if split.labels is not None and (lacks := split.labels == NO_LABEL).any():
+            splits[role], without = _divide(split, np.flatnonzero(lacks))
+            extra.append(without.without_labels())
     train = splits.pop("train" if "train" in splits else "all")
     unlabelled: tuple[Split, ...] = ()
     if wishes.unsupervised:
-        are_names = are_identifiers(split.labels for split in contents.splits.values())
         roles = [role for role, split in splits.items() if are_names or split.labels is None]
-        unlabelled = tuple(splits[role] for role in roles)
+        unlabelled = (*(splits[role] for role in roles), *extra)
         if (are_names or train.labels is None) and ("test" in roles or "test" not in splits):
             return Parts(train, train, None, unlabelled)
     test = splits.get("test")

@@ -5,13 +5,15 @@ import difflib
 import os
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from data import holdout, registry
+from data import formats, holdout, registry
 from data.errors import DataError, check_seed, reason
-from data.readers import tfds
+from data.readers import network, tfds
+from data.reading import CHOICES, Reading
 from data.source import Contents, Request, Source
 
 _ALL_SEEN = (
@@ -29,6 +31,15 @@ def load(
     download: bool = False,
     unsupervised: bool = False,
     seen: np.ndarray | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    splits: str | Mapping[str, str | Sequence[str]] | None = None,
+    label_column: str | int | None = None,
+    file_column: str | int | None = None,
+    unlabelled: str | Sequence[str | int] | None = None,
+    pixel_range: str | float | tuple[float, float] | None = None,
+    axes: str | None = None,
+    skip_damaged: bool | None = None,
+    like: Reading | None = None,
 ) -> Source:
     """Opens a data set.
 
@@ -41,12 +52,33 @@ def load(
         download: Whether to fetch affNIST if it is missing.
         unsupervised: Whether to train on every image that has no label, and hold none of them out.
         seen: The `identities` of the images that a model was trained on, to keep out of `test`.
+        labels: "folders", "none", or the path of a table.
+        splits: The folder, file or array of each role, as {"train": "a", "test": "b"}, or "none".
+        label_column: A heading, a number from 1, "first" or "last"; or the name of an array.
+        file_column: Likewise, for the column of a table that names the files.
+        unlabelled: The labels that mean "no label", and any split whose labels are stand-ins.
+        pixel_range: The stored values of black and white, as (0, 4095).
+        axes: A letter for each axis of an array, as "NHWC" or "HWN".
+        skip_damaged: Whether to go on without the image files that cannot be read.
+        like: The `reading` of another source. Its choices, its range and its class indices hold
+            here too, wherever they apply.
 
     Raises:
         DataError: For any bad name, setting or file.
     """
     check_seed(seed)
-    request = Request(_absolute(data_dir) if data_dir else None, download)
+    said = Reading.said(
+        labels=labels,
+        splits=splits,
+        label_column=label_column,
+        file_column=file_column,
+        unlabelled=unlabelled,
+        pixel_range=pixel_range,
+        axes=axes,
+        skip_damaged=skip_damaged,
+    )
+    folder = network.local_path(data_dir, "--data_dir") if data_dir else None
+    request = Request(folder, download, bool(dataset), said, like or Reading())
     try:
         if request.data_dir and request.data_dir.is_file():
             raise DataError(f"--data_dir={data_dir} is a file. Give a file as --dataset.")
@@ -60,12 +92,54 @@ def load(
         ) from error
     if contents.data_dir is None:  # A reader that uses the folder has checked it.
         _check_exists(request.data_dir)
+    contents = _as_said(resolved, contents, request)
     return _assemble(resolved, contents, holdout.Wishes(validate, seed, unsupervised, seen))
 
 
-def _absolute(path: str) -> Path:
-    # Links stay as they are, since a link's own name may be all that tells the format.
-    return Path(os.path.abspath(os.path.expanduser(path)))
+def name_of(dataset: str, data_dir: str | None = None) -> str:
+    """The `Source.name` that a set will have, found without reading it."""
+    folder = network.local_path(data_dir, "--data_dir") if data_dir else None
+    return _short_name(str(_path_of(dataset, folder) or dataset))
+
+
+def _path_of(dataset: str, data_dir: Path | None) -> Path | None:
+    if dataset in registry.NAMED:
+        return None
+    for path in (
+        network.local_path(dataset, "--dataset"),
+        *([data_dir / dataset] if data_dir else []),
+    ):
+        # tensorflow-datasets keeps a set in a folder of the set's name.
+        if path.exists() and not (tfds.is_name(dataset) and tfds.holds_prepared(path)):
+            return path
+    return None
+
+
+def _as_said(dataset: str, contents: Contents, request: Request) -> Contents:
+    """Completes the reading, and refuses any choice that the reader had no use for."""
+    said, reading, is_path = request.said, contents.reading, os.path.isabs(dataset)
+    if said.labels == "none" or (
+        not request.wants_labels and (is_path or request.like.place == dataset)
+    ):
+        splits = {role: split.without_labels() for role, split in contents.splits.items()}
+        contents = dataclasses.replace(contents, splits=splits, class_names=None)
+        reading = reading.updated(labels="none")
+        if not said.labels and request.like.place != dataset:
+            note = "As in the run, no labels are read. To read them, give --labels=auto."
+            contents = dataclasses.replace(contents, notes=(*contents.notes, note))
+    for name in CHOICES:
+        wish = getattr(said, name)
+        is_idle = wish in (None, "auto", {}, []) or name == "skip_damaged"
+        if not is_idle and getattr(reading, name) is None and reading.labels != "none":
+            raise DataError(f"--{name} does not apply to {dataset}. Leave it out.")
+        if (
+            name == "labels"
+            and not is_idle
+            and (wish == "folders") != (reading.labels == "folders")
+        ):
+            raise DataError(f"--labels={wish} does not apply to {dataset}. Leave it out.")
+    reading = reading.updated(classes=contents.class_names or (), place=dataset)
+    return dataclasses.replace(contents, reading=reading)
 
 
 def _check_exists(data_dir: Path | None) -> None:
@@ -91,10 +165,8 @@ def _open(dataset: str, request: Request) -> tuple[str, Contents]:
     """The contents, and the `dataset` argument that reopens them from any folder."""
     if dataset in registry.NAMED:
         return dataset, registry.NAMED[dataset](request)
-    for path in (_absolute(dataset), *([request.data_dir / dataset] if request.data_dir else [])):
-        # tensorflow-datasets keeps a set in a folder of the set's name.
-        if path.exists() and not (tfds.is_name(dataset) and tfds.holds_prepared(path)):
-            return str(path), registry.read_path(path)
+    if path := _path_of(dataset, request.data_dir):
+        return str(path), formats.read_path(path, request)
     suggestions = difflib.get_close_matches(dataset.lower(), registry.NAMED)
     if tfds.is_name(dataset):
         try:
@@ -126,6 +198,8 @@ def _assemble(dataset: str, contents: Contents, wishes: holdout.Wishes) -> Sourc
         family=contents.family,
         unlabelled=parts.unlabelled,
         why_unscored=contents.why_unscored if parts.scored else _ALL_SEEN,
+        reading=contents.reading,
+        survey=contents.survey,
     )
 
 

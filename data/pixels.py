@@ -5,12 +5,21 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from data.errors import DataError
+from data.reading import Range
 
 Size = tuple[int, int]  # (H, W)
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # Below this, a picture shown on black counts as not showing at all.
 _INVISIBLE = 0.25
+
+
+def scaled(values: np.ndarray, ends: Range) -> np.ndarray:
+    """Stored values as a new array in [0, 1], where `ends` are those of black and white."""
+    black, white = ends
+    images = (values - np.float64(black) if black else values).astype(np.float32, order="C")
+    images /= white - black
+    return np.clip(images, 0, 1, out=images)
 
 
 def resize(images: np.ndarray, size: Size) -> np.ndarray:
@@ -24,6 +33,25 @@ def resize(images: np.ndarray, size: Size) -> np.ndarray:
             plane.resize(size[::-1], Image.Resampling.BILINEAR)
         )
     return np.clip(resized, 0, 1, out=resized)
+
+
+def resize_within(images: np.ndarray, size: Size) -> np.ndarray:
+    """Resizes in proportion to fit `size`, and fills the rest with each image's ground."""
+    longer = max(images.shape[1] * size[1], images.shape[2] * size[0])
+    height, width = (
+        max(1, (side * size[0] * size[1] + longer // 2) // longer) for side in images.shape[1:3]
+    )
+    resized = resize(images, (height, width))
+    if (height, width) == size:
+        return resized
+    ground = ground_of(resized)
+    return np.clip(pad_to(resized - ground, size) + ground, 0, 1)
+
+
+def ground_of(images: np.ndarray) -> np.ndarray:
+    """The colour [n, 1, 1, C] of the plain ground: the median of the border."""
+    border = np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1)
+    return np.quantile(border, 0.5, axis=1, method="lower")[:, None, None]
 
 
 def pad_to(images: np.ndarray, size: Size) -> np.ndarray:
@@ -56,12 +84,12 @@ def whole_numbers(noise: np.ndarray, low: int | np.ndarray, high: int | np.ndarr
     return low + (noise * (high - low + 1)).astype(np.int64)
 
 
-def flatten_alpha(images: np.ndarray) -> np.ndarray:
-    """Drops a last, alpha channel by laying each image on black, or on white if its ink is dark."""
+def flatten_alpha(images: np.ndarray, ground: float | None = None) -> np.ndarray:
+    """Drops a last, alpha channel. With no `ground`, dark ink lies on white and other on black."""
     colour, alpha = images[..., :-1], images[..., -1:]
     on_black = colour * alpha
-    dark = on_black.max(axis=(1, 2, 3), keepdims=True) < _INVISIBLE
-    return np.minimum(on_black + dark * (1 - alpha), 1)
+    is_dark = on_black.max(axis=(1, 2, 3), keepdims=True) < _INVISIBLE
+    return np.minimum(on_black + (is_dark if ground is None else ground) * (1 - alpha), 1)
 
 
 def convert_channels(images: np.ndarray, channels: int) -> np.ndarray:

@@ -1,19 +1,25 @@
 """What a reader finds (`Contents`), and what `load` makes of it (`Source`)."""
 
+import collections
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from data.labels import are_identifiers
-from data.split import Joined, Split
+import numpy as np
+
+from data.reading import Reading
+from data.split import NO_LABEL, Joined, Split
+
+_FEWEST_IDENTIFIERS = 20
 
 
 class Family(enum.Enum):
     """The kinds of data that have a preprocessing of their own."""
 
     MNIST = enum.auto()
+    MNIST_RECORDS = enum.auto()  # The authors' records, which have their padding and shifts.
     DIGITS = enum.auto()  # Made from MNIST, and already in their frame.
     CIFAR10 = enum.auto()
     SMALLNORB = enum.auto()
@@ -22,10 +28,40 @@ class Family(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The arguments of `load` that the reader of a named set needs."""
+    """The arguments of `load` that the readers need.
+
+    Attributes:
+        is_by_name: Whether the user asked for this set, which is then worth waiting for.
+        said: What the user says outright. It is followed, or else refused.
+        like: How a run's own set was read. It is followed wherever it applies.
+    """
 
     data_dir: Path | None = None
     download: bool = False
+    is_by_name: bool = True
+    said: Reading = dataclasses.field(default_factory=Reading)
+    like: Reading = dataclasses.field(default_factory=Reading)
+
+    @property
+    def wants_labels(self) -> bool:
+        return (self.said.labels or self.like.labels) != "none"
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What reading a set's image files showed.
+
+    Attributes:
+        sizes: How many images have each (H, W).
+        skipped: The names of the files that are no part of the set, by the reason.
+        digests: For each image's name, a digest that identical images share.
+        decoded: How many images were decoded, and not judged by their headers.
+    """
+
+    sizes: collections.Counter[tuple[int, int]]
+    skipped: dict[str, list[str]]
+    digests: Callable[[], dict[str, bytes]]
+    decoded: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +69,7 @@ class Contents:
     """A data set as it is stored, before anything is held out.
 
     Attributes:
-        splits: {"train", "test"}, perhaps with "val", or {"all"}.
+        splits: {"train", "test"}, perhaps with "val" and "unlabelled", or {"all"}.
         class_names: The text of each class index, if there are labels.
         title: What results call the set. Files are called by their name.
         unit: What results count.
@@ -41,6 +77,7 @@ class Contents:
         derive: Makes a generated set from a split of `splits`, given the split's role. It runs
             after the hold-outs, so that no digit reaches both sides of one.
         why_unscored: The reason and its cure, if no part of the set can be held out.
+        reading: What was decided in reading a user's files.
     """
 
     splits: dict[str, Split]
@@ -52,6 +89,8 @@ class Contents:
     data_dir: Path | None = None
     derive: Callable[[Split, str], Split] | None = None
     why_unscored: str | None = None
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    survey: Survey | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +110,8 @@ class Source:
         family: Picks the default preprocessing.
         unlabelled: Further images to train on, which have no labels and so are never scored.
         why_unscored: The reason and its cure, if `test` may be looked at but not scored.
+        reading: How the files were read. Give it to `load` as `like`, to read others that way.
+        survey: For a set of image files, what else was found.
     """
 
     name: str
@@ -85,6 +126,8 @@ class Source:
     family: Family = Family.OTHER
     unlabelled: tuple[Split, ...] = ()
     why_unscored: str | None = None
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    survey: Survey | None = None
 
     @functools.cached_property
     def trained_on(self) -> Split:
@@ -97,5 +140,13 @@ class Source:
 
     @property
     def is_mnist(self) -> bool:
-        """Whether this is `mnist` or `mnist_sample`."""
-        return self.family is Family.MNIST
+        """Whether this is `mnist`, `mnist_sample` or the authors' records of MNIST."""
+        return self.family in (Family.MNIST, Family.MNIST_RECORDS)
+
+
+def are_identifiers(labels: Iterable[np.ndarray | None]) -> bool:
+    """Whether most images, over all the splits, have a label that no other image has."""
+    indices = np.concatenate([[], *(part.ravel() for part in labels if part is not None)])
+    indices = indices[indices != NO_LABEL].astype(np.int64)
+    alone = np.count_nonzero(np.bincount(indices) == 1)
+    return bool(alone >= _FEWEST_IDENTIFIERS and alone > len(indices) / 2)

@@ -1,17 +1,18 @@
 """`Split`, the ordered, lazy set of images that every reader returns, and its basic kinds."""
 
 import collections
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from data import limits, pixels
 from data.errors import DataError
-from data.fingerprints import digest, digest_files
+from data.fingerprints import Stored, digest, digest_files
+from data.reading import Range
 
 Shape = tuple[int, int, int]  # (H, W, C)
 Indices = Sequence[int] | np.ndarray | slice
@@ -20,6 +21,7 @@ Fit = Callable[[np.ndarray], np.ndarray]
 
 # How many uniform numbers a split is given to make each training example.
 DRAW_NOISE = 5
+NO_LABEL = -1
 
 
 class Examples(NamedTuple):
@@ -33,7 +35,8 @@ class Split(ABC):
 
     Attributes:
         image_shape: (H, W, C) of the images that `read` returns.
-        labels: Class indices from 0, as [N], or [N, 2] for two-digit data, or None.
+        labels: Class indices from 0, as [N], or [N, 2] for two-digit data, or None. In a set
+            that is partly labelled, an image with no label has −1.
         names: Each image's file name, relative to the data set's folder, or None.
 
     The underscored members are for the rest of this package, not for its users.
@@ -78,6 +81,12 @@ class Split(ABC):
     def take(self, indices: Indices) -> "Split":
         """Returns the chosen images, in the order given, without reading them."""
         return _Subset(self, self._positions(indices))
+
+    def without_labels(self) -> "Split":
+        bare = copy.copy(self)
+        bare.labels = None
+        vars(bare).pop("fingerprint", None)
+        return bare
 
     def batches(self, batch_size: int) -> Iterator[np.ndarray]:
         """Yields every image once, in order. The last batch may be short."""
@@ -148,8 +157,9 @@ class ArraySplit(Split):
     """Images in an array [N, H, W, C], which may be memory-mapped.
 
     Args:
-        white: The stored value that stands for 1.
+        ends: The stored values that stand for black and for white.
         origin: The file behind the array. It stands in for pixels too many to hash.
+        hashed_as: The type that the fingerprint sees, where the array is stored more tightly.
     """
 
     def __init__(
@@ -157,26 +167,24 @@ class ArraySplit(Split):
         array: np.ndarray,
         labels: np.ndarray | None = None,
         *,
-        white: float = 255,
-        origin: Path | None = None,
+        ends: Range = (0, 255),
+        origin: Stored | None = None,
+        hashed_as: np.dtype | None = None,
     ) -> None:
         super().__init__(len(array), array.shape[1:], labels)
-        self._pixels = array
-        self._white = white
-        self._origin = origin
+        self._pixels, self._ends, self._origin = array, ends, origin
+        self._dtype = hashed_as or array.dtype
 
     def _read(self, indices: np.ndarray) -> np.ndarray:
-        images = np.asarray(self._pixels[indices]).astype(np.float32, order="C")
-        images /= self._white
-        if self._pixels.dtype.kind == "f":  # Rounding may have left values just outside.
-            np.clip(images, 0, 1, out=images)
-        return images
+        return pixels.scaled(np.asarray(self._pixels[indices]), self._ends)
 
     def _identity(self) -> str:
-        if self._origin is not None and self._pixels.nbytes > limits.HASHED_BYTES:
+        ends = self._ends if self._ends[0] else self._ends[1]
+        size = self._pixels.size * self._dtype.itemsize
+        if self._origin is not None and size > limits.HASHED_BYTES:
             # The first image tells apart two arrays of one archive.
-            return digest(digest_files([self._origin]), self._pixels[:1], self._white)
-        return digest(self._pixels, self._white)
+            return digest(digest_files([self._origin]), self._pixels[:1], ends, dtype=self._dtype)
+        return digest(self._pixels, ends, dtype=self._dtype)
 
 
 class _Subset(Split):

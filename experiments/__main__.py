@@ -7,6 +7,7 @@ import sys
 from experiments.cli import interrupts, runtime
 
 COMMANDS = (
+    "inspect_data",
     "train",
     "svm_eval",
     "visualize",

@@ -17,6 +17,7 @@ PARTS = {
     "scaling": "cost by size",
     "svm": "on the codes of a run",
     "classes": "svm_eval on many classes of 10 images",
+    "loading": "image files and CSV rows, and ten times as many",
 } | dict(family.benchmark_part for family in FAMILIES if family.benchmark_part)
 
 COMMAND = Command("benchmark", __doc__)
@@ -33,6 +34,8 @@ COMMAND.run_flags()
 _count("train_size", 60_000, "Codes to fit the SVM on.", least=2)
 _count("test_size", 10_000, "Codes to predict.")
 _count("classes", 1000, "How many the part of that name scores.", least=2)
+_count("files", 10_000, "The smaller folder that is loaded.")
+_count("rows", 42_000, "The smaller CSV file that is loaded.")
 _flag(flags.DEFINE_string, "output", None, "Also write the figures to this JSON file.")
 
 

@@ -30,13 +30,7 @@ _flag(
     "two hours and tiny about a minute.",
 )
 COMMAND.data_flags("all of MNIST where it can be had, and else the bundled sample")
-_flag(flags.DEFINE_string, "image_size", None, "Resize to this before padding: 32, or 32x48.")
-_count(
-    "pad",
-    None,
-    "Black pixels on each side. By default 0, but for most models 6 on MNIST.",
-    least=0,
-)
+COMMAND.size_flags()
 _count(
     "shift",
     None,

@@ -75,6 +75,14 @@ def write_image_folder(folder, images, labels=None, suffix=".png"):
     return folder
 
 
+def write_tree(root, *folders, count=4):
+    """`count` different small pictures in each folder. A folder may be a pair (folder, count)."""
+    for entry in folders:
+        folder, size = entry if isinstance(entry, tuple) else (entry, count)
+        write_image_folder(root / folder, noise(size, 8, 8, seed=list(folder.encode())))
+    return root
+
+
 def write_npz(path, images, labels=None):
     np.savez(path, images=images, **({} if labels is None else {"labels": labels}))
     return path

@@ -35,6 +35,9 @@ class Intake:
         invert: Whether light and dark are swapped.
         digits: Whether small images are padded instead of enlarged.
         any_size: Whether the model takes any size, and finds the ground at the border.
+        keep_proportions: Whether resizing pads with the ground's colour, and does not stretch.
+        backdrop: The grey on which transparent images are laid. With None, dark ink is laid on
+            white and any other on black.
     """
 
     size: Size
@@ -45,6 +48,8 @@ class Intake:
     invert: bool = False
     digits: bool = False
     any_size: bool = False
+    keep_proportions: bool = False
+    backdrop: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("size", "source_size", "crop"):  # JSON gives lists.
@@ -58,13 +63,13 @@ class Intake:
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         """Floats [B, h, w, c] in [0, 1] → [B, H, W, channels]."""
-        images = _with_channels(images, self.channels)
+        images = _with_channels(images, self.channels, self.backdrop)
         images = 1 - images if self.invert else images
         is_as_trained = _has_size(images, self.source_size)
         return _either(is_as_trained, images, self._as_in_training, self._from_other_size)
 
     def _as_in_training(self, images: tf.Tensor) -> tf.Tensor:
-        images = _resized(images, self.size)
+        images = (_resized_within if self.keep_proportions else _resized)(images, self.size)
         if self.crop:
             top, left = (self.size[0] - self.crop[0]) // 2, (self.size[1] - self.crop[1]) // 2
             images = images[:, top : top + self.crop[0], left : left + self.crop[1]]
@@ -81,13 +86,17 @@ class Intake:
         return _either(keeps_scale, images, self._padded, self._as_in_training)
 
     def _padded(self, images: tf.Tensor) -> tf.Tensor:
-        """Centred in the input. An odd pixel goes to the bottom and the right."""
-        spare = [whole - side for whole, side in zip(self.input_size, _sides(images), strict=True)]
-        margins = [[0, 0], *([each // 2, each - each // 2] for each in spare), [0, 0]]
         # Digits were trained on with a margin like their ground. Black would hide any other.
         ground = ground_of(images) if self.any_size and self.digits else 0
-        padded = tf.pad(images - ground, margins) + ground
-        return tf.ensure_shape(padded, [None, *self.input_size, self.channels])
+        return _centred(images, self.input_size, ground)
+
+
+def _centred(images: tf.Tensor, size: Size, ground: Any) -> tf.Tensor:
+    """An odd pixel goes to the bottom and the right."""
+    spare = [whole - side for whole, side in zip(size, _sides(images), strict=True)]
+    margins = [[0, 0], *([each // 2, each - each // 2] for each in spare), [0, 0]]
+    padded = tf.pad(images - ground, margins) + ground
+    return tf.ensure_shape(padded, [None, *size, images.shape[3]])
 
 
 def _either(condition: Any, images: tf.Tensor, then: Callable, otherwise: Callable) -> tf.Tensor:
@@ -113,6 +122,16 @@ def _resized(images: tf.Tensor, size: Any) -> tf.Tensor:
     return _either(_has_size(images, size), images, tf.identity, resample)
 
 
+def _resized_within(images: tf.Tensor, size: Size) -> tf.Tensor:
+    """In proportion, with each image's ground around it."""
+    sides = tf.cast(_sides(images), tf.int64)
+    longer = tf.reduce_max(sides * size[::-1])
+    fitted = tf.maximum((sides * size[0] * size[1] + longer // 2) // longer, 1)
+    resized = tf.image.resize(images, tf.cast(fitted, tf.int32), antialias=True)
+    resized = tf.cast(resized, images.dtype)
+    return tf.clip_by_value(_centred(resized, size, ground_of(resized)), 0, 1)
+
+
 def _at_most(images: tf.Tensor, largest: int) -> tf.Tensor:
     """Shrinks what is larger, in proportion."""
     height, width = _sides(images)
@@ -127,7 +146,7 @@ def _at_most(images: tf.Tensor, largest: int) -> tf.Tensor:
     return _either((height > largest) | (width > largest), images, shrunk, tf.identity)
 
 
-def _with_channels(images: tf.Tensor, wanted: int) -> tf.Tensor:
+def _with_channels(images: tf.Tensor, wanted: int, backdrop: float | None = None) -> tf.Tensor:
     """Converts between grey, stereo pairs, RGB and RGBA, by way of grey where nothing is closer."""
     present = images.shape[3]
     known = {1, wanted, *(range(1, _MOST_COLOURS + 1) if wanted <= _MOST_COLOURS else ())}
@@ -138,7 +157,9 @@ def _with_channels(images: tf.Tensor, wanted: int) -> tf.Tensor:
         cases = [
             (
                 count == n,
-                lambda n=n: _with_channels(tf.ensure_shape(images, [*[None] * 3, n]), wanted),
+                lambda n=n: _with_channels(
+                    tf.ensure_shape(images, [*[None] * 3, n]), wanted, backdrop
+                ),
             )
             for n in sorted(known)
         ]
@@ -151,11 +172,12 @@ def _with_channels(images: tf.Tensor, wanted: int) -> tf.Tensor:
         return tf.tile(images, [1, 1, 1, wanted])
     if present == 2:
         return _with_channels(tf.reduce_mean(images, axis=3, keepdims=True), wanted)
-    if present == 4:  # Laid on black, or on white if its ink is dark.
+    if present == 4:
         alpha = images[..., 3:]
         on_black = images[..., :3] * alpha
         is_dark = tf.reduce_max(on_black, axis=[1, 2, 3], keepdims=True) < _INVISIBLE
-        return _with_channels(tf.where(is_dark, on_black + (1 - alpha), on_black), wanted)
+        ground = tf.cast(is_dark if backdrop is None else backdrop, images.dtype)
+        return _with_channels(on_black + ground * (1 - alpha), wanted)
     if wanted == 4:
         return tf.concat([images, tf.ones_like(images[..., :1])], axis=3)
     red, green, blue = tf.split(images, 3, axis=3)

@@ -15,6 +15,7 @@ from data.fingerprints import chunks
 from data.named.affine import FRAME
 from data.named.mnist import DIGIT_NAMES
 from data.readers import network
+from data.readers.files import File
 from data.readers.spool import spooled
 from data.source import Contents, Family, Request
 from data.split import ArraySplit, Split
@@ -96,7 +97,7 @@ def matches(path: Path) -> bool:
     return name.endswith((".mat", ".mat.zip", "_batches.zip"))
 
 
-def read(path: Path) -> Contents:
+def read(path: Path, request: Request) -> Contents:
     """`--dataset=PATH`, for one of affNIST's files or batch folders."""
     digits = _read_part(path)
     title = "untransformed digits of" if _is_untransformed(digits) else "affNIST"
@@ -118,7 +119,11 @@ def _is_untransformed(digits: Split) -> bool:
 
 
 def _folder(data_dir: str | os.PathLike[str] | None) -> Path:
-    return network.default_data_dir() if data_dir is None else Path(data_dir).expanduser()
+    return (
+        network.default_data_dir()
+        if data_dir is None
+        else network.local_path(data_dir, "The folder")
+    )
 
 
 def _locate(folder: Path, which: str) -> Path | None:
@@ -150,7 +155,9 @@ def _read_part(path: Path) -> Split:
         raise DataError(f"{path} is damaged or cut off ({reason(error)}). {_CURE}") from error
     if not len(images):
         raise DataError(f"{path} holds no affNIST .mat file with images. {_CURE}")
-    return ArraySplit(images, np.concatenate(labels), origin=path if path.is_file() else None)
+    return ArraySplit(
+        images, np.concatenate(labels), origin=File.at(path) if path.is_file() else None
+    )
 
 
 def _mat_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:

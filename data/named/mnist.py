@@ -32,7 +32,8 @@ def read_mnist(request: Request) -> Contents:
     for place in (folder, folder / "mnist", folder / "MNIST" / "raw"):  # The last is PyTorch's.
         if any(idx.find(place, stem) for stem in _STEMS):
             return _from_idx(place, folder)
-    if not tfds.holds_prepared(folder / "mnist") and not network.reachable(PROBE_URL):
+    is_prepared = tfds.holds_prepared(folder / "mnist")
+    if not is_prepared and not network.reachable(PROBE_URL, request.is_by_name):
         absent = f"MNIST is not in {folder}" if folder.exists() else f"{folder} does not exist"
         raise tfds.Unavailable(
             f"{absent}, and MNIST cannot be downloaded now. Point --data_dir at its four IDX "

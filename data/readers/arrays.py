@@ -1,23 +1,21 @@
-"""What the array formats share: finding the layout and the range of the pixels."""
+"""What the array formats share: one layout, one range and one set of classes for all splits."""
 
-import math
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from data import labels, limits
+from data import labels, scaling
 from data.errors import DataError
 from data.fingerprints import chunks
-from data.source import Contents
+from data.readers import axes, label_list
+from data.readers.files import File
+from data.reading import Reading
+from data.scaling import Extent
+from data.source import Contents, Request
 from data.split import ArraySplit, Split
-
-# How far rounding or resampling may have pushed a value out of range, as a share of the range.
-_TOLERANCE = 1e-3
-# Data brighter than 1 but no brighter than this fits neither 0–1 nor 0–255.
-_AMBIGUOUS_WHITE = 2
-_DIM_WHITE = 64
 
 
 class Arrays(NamedTuple):
@@ -28,123 +26,126 @@ class Arrays(NamedTuple):
     file: Path
     images_name: str
     labels_name: str
+    is_text: bool = False  # Text has no type of its own, and counts as float32 in fingerprints.
 
 
-def to_contents(parts: Mapping[str, Arrays], notes: tuple[str, ...] = ()) -> Contents:
-    """Checks the arrays of each split, and gives all splits one range and one set of classes."""
-    images = {role: _channels_last(part.images, part.images_name) for role, part in parts.items()}
+def to_contents(
+    where: Path,
+    parts: Mapping[str, Arrays],
+    request: Request,
+    reading: Reading,
+    notes: tuple[str, ...] = (),
+) -> Contents:
+    """`reading` has what the format's reader has decided already."""
+    parts, reading = _with_listed_labels(where, parts, request, reading)
+    images, layout = _as_images(parts, request)
+    texts = {
+        role: labels.in_array(part.labels, len(images[role]), part.labels_name)
+        if part.labels is not None and request.wants_labels
+        else None
+        for role, part in parts.items()
+    }
+    classes = labels.number_classes(texts, request, where)
+    scales, depths = _scales(where, parts, images, request)
+    splits: dict[str, Split] = {
+        role: ArraySplit(
+            images[role],
+            classes.indices[role],
+            ends=scales[role].ends,
+            origin=File.at(part.file),
+            hashed_as=np.dtype(np.float32) if part.is_text else None,
+        )
+        for role, part in parts.items()
+    }
+    notes += tuple(dict.fromkeys(note for scale in scales.values() for note in scale.notes))
+    if len({scale.ends for scale in scales.values()}) > 1:
+        spans = (f"{role} was read as {scaling.span(s.ends)}" for role, s in scales.items())
+        notes += (f"The splits differ in range: {' and '.join(spans)}.",)
+    first = next(iter(scales.values()))
+    reading = reading.updated(
+        axes=layout,
+        unlabelled=classes.unlabelled,
+        pixel_range=first.ends if first.is_said else None,
+        ranges={depths[role]: scales[role].ends for role in reversed(list(parts))},
+    )
+    return Contents(splits, classes.names, notes=(*notes, *classes.notes), reading=reading)
+
+
+def _with_listed_labels(
+    where: Path, parts: Mapping[str, Arrays], request: Request, reading: Reading
+) -> tuple[dict[str, Arrays], Reading]:
+    """Gives the first split the labels of a table, where it has one."""
+    role, part = next(iter(parts.items()))
+    table = label_list.find(where, part.file, request, is_wanted=part.labels is None)
+    if table is None:
+        return dict(parts), reading
+    column, texts = label_list.read(table, request)
+    listed = part._replace(labels=np.array(texts), labels_name=str(table))
+    is_given = request.said.labels not in (None, "auto") or request.like.labels == str(table)
+    decided = reading.updated(labels=str(table) if is_given else "auto", label_column=column)
+    return {**parts, role: listed}, decided
+
+
+def _as_images(parts: Mapping[str, Arrays], request: Request) -> tuple[dict[str, np.ndarray], str]:
+    """Each split as [N, H, W, C], and the axes of the first, which like arrays share."""
+    images, layouts = {}, {}
+    for role, part in parts.items():
+        rank = part.images.ndim
+        count = None if part.labels is None else _label_count(part.labels)
+        if part.is_text:
+            layouts[rank] = "NP"
+        elif rank not in layouts or (rank == 4 and not request.said.axes) or not part.images.size:
+            layouts[rank] = axes.decide(part.images, count, request, part.images_name)
+        images[role] = axes.as_images(part.images, layouts[rank], part.images_name)
     if len({array.shape[1:] for array in images.values()}) > 1:
         shapes = " and ".join(
             f"{parts[role].images_name} has images {images[role].shape[1:]}" for role in parts
         )
         raise DataError(f"{shapes}. Save both at one size.")
-    brightest = {role: _brightest(images[role], part.images_name) for role, part in parts.items()}
-    whites = {role: _white(images[role], brightest[role], parts[role]) for role in parts}
-    if len(set(whites.values())) > 1:
-        notes += (
-            "The splits differ in range: "
-            + " and ".join(f"{role} was read as 0–{white}" for role, white in whites.items())
-            + ".",
-        )
-    for role, part in parts.items():
-        if 1 + _TOLERANCE < brightest[role] < whites[role] * _DIM_WHITE / 255:
-            notes += (
-                f"The brightest pixel of {part.images_name} is {brightest[role]:g}, read as out "
-                f"of {whites[role]}. If it should be white, rescale the data to 0–1.",
-            )
-    indices, class_names = labels.index_classes(
-        {
-            role: None
-            if part.labels is None
-            else labels.names_in_array(part.labels, len(images[role]), part.labels_name)
-            for role, part in parts.items()
-        }
-    )
-    splits: dict[str, Split] = {
-        role: ArraySplit(images[role], indices[role], white=whites[role], origin=part.file)
-        for role, part in parts.items()
+    return images, next(iter(layouts.values()))
+
+
+def _label_count(stored: np.ndarray) -> int:
+    return stored.size if stored.ndim < 2 or 1 in stored.shape else len(stored)
+
+
+def _scales(
+    where: Path, parts: Mapping[str, Arrays], images: Mapping[str, np.ndarray], request: Request
+) -> tuple[dict[str, scaling.Scale], dict[str, str]]:
+    """The scale and the depth of each split. One that was saved in 0–1 is a kind apart."""
+    extents = {role: _extent(images[role], part.images_name) for role, part in parts.items()}
+    depths = {role: _depth(part) for role, part in parts.items()}
+    kinds = {
+        role: (depths[role] == scaling.BYTES, extents[role].lies_in((0, 1), depths[role]))
+        if not request.like.is_format_1
+        else role
+        for role in parts
     }
-    return Contents(splits, class_names, notes=notes)
+    scales = {}
+    for role, part in parts.items():
+        alike = [other for other in parts if kinds[other] == kinds[role]]
+        extent = functools.reduce(Extent.joined, (extents[other] for other in alike))
+        name = where if alike[1:] else part.images_name
+        scales[role] = scaling.decide(depths[role], extent, request, name, in_files=False)
+    return scales, depths
 
 
-def square_side(pixel_count: int) -> int | None:
-    side = math.isqrt(max(pixel_count, 0))
-    return side if side > 1 and side * side == pixel_count else None
+def _depth(part: Arrays) -> str:
+    depth = scaling.depth_of(part.images.dtype)
+    return scaling.INTEGERS if part.is_text and depth == scaling.BYTES else depth
 
 
-def _channels_last(array: np.ndarray, where: str) -> np.ndarray:
-    """A view of the array as [N, H, W, C]."""
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"{where} holds {array.dtype}, not pixels. Save uint8 or floats.")
-    if not array.size:
-        raise DataError(f"{where} is empty: its shape is {array.shape}. Save at least one image.")
-    cure = "Save it as [images, height, width, channels]."
-    if array.ndim == 2 and (side := square_side(array.shape[1])):
-        array = array.reshape(-1, side, side, 1)
-    elif array.ndim == 3 and array.shape[2] > 4:
-        array = array[..., None]
-    elif array.ndim == 4 and (axis := _channel_axis(*array.shape[1:])):
-        array = np.moveaxis(array, axis, 3)
-    else:
-        raise DataError(f"{where} has shape {array.shape}, whose axes are ambiguous. {cure}")
-    _, height, width, channels = array.shape
-    if channels > limits.MAX_CHANNELS:
-        raise DataError(
-            f"{where} has {channels} channels, and the limit is {limits.MAX_CHANNELS}. {cure}"
-        )
-    if height * width > limits.MAX_IMAGE_PIXELS:
-        raise DataError(
-            f"{where} has images of {height}×{width} pixels, and the limit is "
-            f"{limits.MAX_IMAGE_PIXELS:,} pixels. Save smaller ones."
-        )
-    return array
-
-
-def _channel_axis(first: int, middle: int, last: int) -> int | None:
-    """Which end of an image's three axes holds the channels, if that can be told."""
-    if last == 1 or last <= 4 < first:
-        return 3
-    if first == 1 or first <= 4 < last:
-        return 1
-    if first == middle != last:  # Many channels, beside a square.
-        return 3
-    if first != middle == last:
-        return 1
-    return None
-
-
-def _brightest(images: np.ndarray, where: str) -> float:
-    """The largest value, after refusing NaN and negative ones."""
-    brightest, darkest, start = 0.0, 0.0, 0
+def _extent(images: np.ndarray, where: str) -> Extent:
+    lows, highs = [], []
     for chunk in chunks(images):
-        low, high = float(chunk.min()), float(chunk.max())
-        if not math.isfinite(low + high):
-            index = start + np.isfinite(chunk).all(axis=(1, 2, 3)).argmin()
+        lows.append(chunk.min())
+        highs.append(chunk.max(axis=(1, 2, 3)))
+        if not np.isfinite([lows[-1], highs[-1].max()]).all():
+            index = sum(map(len, highs[:-1])) + np.isfinite(chunk).all(axis=(1, 2, 3)).argmin()
             raise DataError(
                 f"{where} holds NaN or infinity, first in image {index} (counted from 0). "
                 "Replace those values or drop the image."
             )
-        brightest, darkest, start = max(brightest, high), min(darkest, low), start + len(chunk)
-        if images.dtype == np.uint8 and brightest >= _DIM_WHITE:
-            break  # Nothing further on can change the reading.
-    if darkest < -_TOLERANCE * brightest:
-        raise DataError(
-            f"{where} has values from {darkest:g} to {brightest:g}, and pixels cannot be "
-            "negative. Rescale them to 0–1 or 0–255."
-        )
-    return brightest
-
-
-def _white(images: np.ndarray, brightest: float, part: Arrays) -> int:
-    """The stored value that stands for white."""
-    whole = images.dtype.kind != "f"
-    if brightest <= 1 + _TOLERANCE:
-        return 1
-    if brightest <= 255 * (1 + _TOLERANCE) and (whole or brightest > _AMBIGUOUS_WHITE):
-        return 255
-    if images.dtype.kind == "u" and images.dtype.itemsize == 2:
-        return 65535
-    raise DataError(
-        f"{part.images_name} has values up to {brightest:g}, which fits neither 0–1 nor 0–255. "
-        "Rescale them to one of those ranges."
-    )
+        if images.dtype == np.uint8 and highs[-1].max() > 127:
+            return Extent(0, 255, 255)  # Nothing further on can change the reading.
+    return Extent.of(lows, np.concatenate(highs))

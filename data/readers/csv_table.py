@@ -1,109 +1,233 @@
 """CSV with one square, grey image a row and perhaps a label, as Kaggle gives MNIST."""
 
 import collections
-import dataclasses
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from data import labels
-from data.errors import DataError
-from data.readers import arrays, csv_rows, files
-from data.readers.csv_rows import Row
+from data import labels, roles
+from data.errors import DataError, unused_note
+from data.fingerprints import chunks
+from data.readers import arrays, csv_columns, csv_rows, csv_values, files
+from data.readers.csv_columns import Columns, number
+from data.readers.csv_values import Form, is_numeric
+from data.readers.files import File
 from data.readers.spool import spooled
-from data.source import Contents
+from data.reading import Reading
+from data.source import Contents, Request
 
-_LABEL_HEADS = {"label", "labels", "class", "target", "y", "digit", "category", "character"}
-_INDEX_HEADS = {"", "id", "index", "imageid", "image_id", "unnamed: 0", "filename", "file"}
-_MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
-# Titles and remarks may come before the table, in so many rows at most.
-_PREAMBLE_ROWS = 30
-# A column that is this often the same looks like a corner of the background.
-_BACKGROUND_SHARE = 0.9
+_SNIFFED_LINES = 50
+_FEWEST_PIXELS = 64
+_BLOCK_LETTERS = 1 << 22
+
+
+class _Table(NamedTuple):
+    part: arrays.Arrays
+    label_column: str | None
+    notes: tuple[str, ...]
 
 
 def matches(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+    return csv_rows.matches(path.name)
 
 
-def read(path: Path) -> Contents:
+def is_wide(path: Path) -> bool:
+    """Whether its rows are long enough to hold images, and not just notes on some."""
+    try:
+        with csv_rows.opened(File.at(path)) as text:
+            head = list(itertools.islice(text, _SNIFFED_LINES))
+            rows = csv_rows.parse(head, csv_rows.likeliest_delimiter(head))
+            return any(len(row.cells) >= _FEWEST_PIXELS and is_numeric(row.cells) for row in rows)
+    except DataError:
+        return False
+
+
+def read(path: Path, request: Request) -> Contents:
     """Reads one file, or a folder such as train.csv and test.csv."""
-    if not path.is_dir():
-        part, notes = _read_table(path)
-        return arrays.to_contents({"all": part}, notes)
-    names = [entry.name for entry in files.visible(path) if matches(entry)]
-    roles = files.assign_roles(path, names)
-    parts, notes = {}, files.unused_note(names, roles.values())
-    for role, name in roles.items():
-        parts[role], table_notes = _read_table(path / name)
-        notes += table_notes
-    return arrays.to_contents(parts, notes)
+    found = [each for each in files.data_files(path) if matches(each)] if path.is_dir() else [path]
+    paths = {each.name: each for each in found}
+    chosen = roles.of_files(path, paths, request)
+    tables: dict[str, _Table] = {}
+    end = None
+    for role, name in chosen.items():
+        tables[role] = _read_table(paths[name], request, role not in ("train", "all"), end)
+        end = end or tables[role].label_column
+    return arrays.to_contents(
+        path,
+        {role: table.part for role, table in tables.items()},
+        request,
+        Reading(splits=roles.as_stored(chosen), label_column=end),
+        (
+            *unused_note(paths, chosen.values()),
+            *(n for each in tables.values() for n in each.notes),
+        ),
+    )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Columns:
-    """What each column holds."""
-
-    width: int
-    pixels: list[int]
-    label: int | None = None
-    # Whether `pixels` has one column too many, its first or its last being the label.
-    label_at_an_end: bool = False
-
-
-def _read_table(path: Path) -> tuple[arrays.Arrays, tuple[str, ...]]:
-    header, width, rows = _find_table(path)
-    columns = _assign_columns(path, header, width)
-    ends = [columns.pixels[0], columns.pixels[-1]] if columns.label_at_an_end else []
-    kept: dict[int, list[str]] = {
-        column: [] for column in (ends if columns.label is None else [columns.label])
-    }
-    lines = []
-
-    def pixel_rows() -> Iterator[bytes]:
-        for row in rows:
-            if row.cells == header or _is_remark(row):  # Joining files repeats the header.
-                continue
-            if len(row.cells) != columns.width:
-                raise DataError(
-                    f"{path}, line {row.line}, has {len(row.cells)} values where the table has "
-                    f"{columns.width}. Complete or delete that line."
-                )
-            lines.append(row.line)
-            for column, texts in kept.items():
-                texts.append(row.cells[column])
-                # An end column may turn out to be pixels, and is checked then.
-                row.cells[column] = repr(_number(row.cells[column]) or 0.0)
-            yield _pixel_values(path, row, columns.pixels).tobytes()
-
-    values = spooled(pixel_rows()).view(np.float32)
-    if not lines:
-        raise DataError(f"{path} has a header but no images. Add one image a row.")
-    table = values.reshape(len(lines), -1)
-
-    label = columns.label
-    notes: list[str] = []
+def _read_table(path: Path, request: Request, is_test: bool, first_column: str | None) -> _Table:
+    """`first_column` is where the set's first table had its labels."""
+    file = File.at(path)
+    with csv_rows.opened(file) as text:
+        head = list(itertools.islice(text, _SNIFFED_LINES))
+        while not any(line.strip(",;|\t \n") for line in head) and (line := text.readline()):
+            head.append(line)
+        delimiter = csv_rows.likeliest_delimiter(head)
+        header, width, start = _find_table(path, head, delimiter)
+        columns = csv_columns.assign(str(path), header, width, request, is_test)
+        kept = [] if columns.label is None else [columns.label]
+        numbers = columns.pixels
+        if columns.label_at_an_end:
+            kept, numbers = [numbers[0], numbers[-1]], numbers[1:-1]
+        form = Form(str(path), delimiter, header, width, numbers, kept)
+        blocks = itertools.chain([head[start:]], iter(lambda: text.readlines(_BLOCK_LETTERS), []))
+        table, texts = _read_values(form, blocks, start)
+        notes = csv_rows.encoding_note(file, text, itertools.chain(*texts))
     if header:
-        used = [header[column] for column in (*columns.pixels, *kept)]
-        notes.extend(files.unused_note(filter(None, header), used))
-    if ends:
-        first = _label_comes_first(path, *kept.values())
-        label, corner = ends if first else ends[::-1]
-        table = table[:, 1:] if first else table[:, :-1]
-        for line, text in zip(lines, kept[corner], strict=True):
-            _check_pixel(path, line, corner, text)
-        notes.append(
-            f"No column of {path.name} is headed 'label', so the "
-            f"{'first' if first else 'last'} was taken for the labels."
+        notes += unused_note(filter(None, header), (header[n] for n in (*numbers, *kept)))
+
+    name = None if columns.label is None else _name_of(columns, header)
+    if columns.label_at_an_end:
+        name = _label_end(path, table, texts, request, first_column)
+        texts = texts if name == "first" else texts[::-1]
+        table = _with_corner(path, table, texts.pop(), at_start=name == "last")
+        notes += (
+            f"No column of {path.name} is headed 'label', so the {name} was taken for the labels.",
         )
     if _ends_with_totals(table):
-        raise DataError(f"{path}, line {lines[-1]}, holds the columns' totals. Delete that line.")
-    names = None if label is None else _class_names(path, lines, kept[label])
-    return arrays.Arrays(table, names, path, str(path), str(path)), tuple(notes)
+        raise DataError(f"The last row of {path} holds the columns' totals. Delete that line.")
+    if texts and request.like.is_format_1:  # Its runs took whatever reads as a number for one.
+        texts[0] = [_as_in_format_1(text) for text in texts[0]]
+    found = np.array(labels.in_column(texts[0])) if texts else None
+    return _Table(arrays.Arrays(table, found, path, str(path), str(path), True), name, notes)
+
+
+def _name_of(columns: Columns, header: list[str] | None) -> str:
+    assert columns.label is not None
+    return (header and header[columns.label].strip("# ")) or str(columns.label + 1)
+
+
+def _as_in_format_1(text: str) -> str:
+    value = number(text.replace("_", ""))
+    return str(int(value)) if value is not None and value.is_integer() else text
+
+
+def _find_table(path: Path, lines: list[str], delimiter: str) -> tuple[list[str] | None, int, int]:
+    """Skips any titles. Returns any header, the width, and how many lines precede the images."""
+    head = list(csv_rows.parse(lines, delimiter))
+    if not head:
+        raise DataError(f"{path} is empty. Add one image a row.")
+    widest, start = max(len(row.cells) for row in head), 0
+    while len(head) > 1 and 2 * len(head[0].cells) <= widest and not is_numeric(head[0].cells):
+        start = head.pop(0).line
+    first = head[0].cells
+    if is_numeric(first) and not _counts_columns(first):
+        widths = collections.Counter(len(row.cells) for row in head)
+        usual = widths.most_common(1)[0][0]
+        # Where most labels at the end are empty, the few longer rows show the width.
+        is_longer = csv_columns.square_side(usual) and widths[usual + 1]
+        return (
+            None,
+            usual + bool(is_longer and lines[-1].rstrip("\n").count(delimiter) >= usual),
+            start,
+        )
+    return first, len(first), head[0].line
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """Whether this is the header 0, 1, 2, … that pandas gives to columns without names."""
+    numbers = [cell.strip() for cell in cells if number(cell) is not None]
+    return any(numbers == [str(start + step) for step in range(len(numbers))] for start in (0, 1))
+
+
+def _read_values(
+    form: Form, blocks: Iterator[list[str]], lines_before: int
+) -> tuple[np.ndarray, list[list[str]]]:
+    """The numbers [N, columns], in the tightest type that holds them all, and the texts."""
+    texts: list[list[str]] = [[] for _ in form.texts]
+    kinds: list[tuple[np.dtype, int]] = []  # The type and the length in bytes of each block.
+
+    def packed() -> Iterator[bytes]:
+        line = lines_before
+        for lines in blocks:
+            block = csv_values.read_block(form, lines, line)
+            line += len(lines)
+            for whole, part in zip(texts, block.texts, strict=True):
+                whole.extend(part)
+            values = _tightest(block.values)
+            kinds.append((values.dtype, values.nbytes))
+            yield values.tobytes()
+
+    content = spooled(packed())
+    if not content.size:
+        raise DataError(f"{form.path} has a header but no images. Add one image a row.")
+    dtype = np.result_type(*{kind for kind, _ in kinds})
+    if any(kind != dtype for kind, length in kinds if length):
+        pieces = np.split(content, np.cumsum([length for _, length in kinds])[:-1])
+        content = spooled(
+            piece.view(kind).astype(dtype).tobytes()
+            for piece, (kind, _) in zip(pieces, kinds, strict=True)
+        )
+    return content.view(dtype).reshape(-1, len(form.numbers)), texts
+
+
+def _tightest(values: np.ndarray) -> np.ndarray:
+    for dtype in (np.uint8, np.uint16):
+        with np.errstate(invalid="ignore"):
+            narrow = values.astype(dtype)
+        if (narrow == values).all() and not np.signbit(values).any():
+            return narrow
+    return values
+
+
+def _numbers(texts: list[str]) -> np.ndarray:
+    values = {text: number(text) for text in set(texts)}
+    return np.array([math.nan if values[text] is None else values[text] for text in texts])
+
+
+def _label_end(
+    path: Path, table: np.ndarray, texts: list[list[str]], request: Request, first: str | None
+) -> str:
+    """Returns first or last. `texts` has those two columns, and `table` the ones between."""
+    ends = [_numbers(column) for column in texts]
+    shown = csv_columns.label_end(ends, [table[:, 0], table[:, -1]])
+    like = request.like
+    known = next((end for end in (first, like.label_column) if end in ("first", "last")), None)
+    is_own = like.is_format_1 or like.place in (str(path), str(path.parent))
+    if known and (is_own or shown in (None, known)):
+        return known
+    if not shown and not ends[0].any() and not ends[1].any():
+        return "first"  # One class, called 0, either way.
+    if known or not shown:
+        raise DataError(
+            f"{path} does not show whether its first or its last column holds the labels. "
+            "Give --label_column=first or --label_column=last."
+        )
+    return shown
+
+
+def _with_corner(path: Path, table: np.ndarray, texts: list[str], at_start: bool) -> np.ndarray:
+    """Puts back the end column that turned out to be a pixel."""
+    corner = _numbers(texts).astype(np.float32)
+    if np.isnan(corner).any():
+        row = int(np.isnan(corner).argmax())
+        raise DataError(
+            f"In {path}, image {row + 1} has {texts[row].strip()[:20]!r} where a pixel should be. "
+            "Put a number there or delete the line."
+        )
+    corner = _tightest(corner[:, None])
+    dtype, start = np.result_type(corner, table), 0
+
+    def joined() -> Iterator[bytes]:
+        nonlocal start
+        for chunk in chunks(table):
+            pair = [corner[start : (start := start + len(chunk))], chunk]
+            yield np.concatenate(pair if at_start else pair[::-1], axis=1, dtype=dtype).tobytes()
+
+    return spooled(joined()).view(dtype).reshape(len(table), -1)
 
 
 def _ends_with_totals(table: np.ndarray) -> bool:
@@ -111,140 +235,3 @@ def _ends_with_totals(table: np.ndarray) -> bool:
     if len(table) < 3 or table[-1].max() <= table[:-1].max():
         return False
     return np.allclose(table[:-1].sum(axis=0, dtype=np.float64), table[-1], rtol=0.01, atol=0.01)
-
-
-def _find_table(path: Path) -> tuple[list[str] | None, int, Iterator[Row]]:
-    """Skips any titles. Returns the header if there is one, the width and the other rows."""
-    rows = csv_rows.rows(path)
-    head = list(itertools.islice(rows, _PREAMBLE_ROWS))
-    if not head:
-        raise DataError(f"{path} is empty. Add one image a row.")
-    widest = max(len(row.cells) for row in head)
-    while len(head) > 1 and 2 * len(head[0].cells) <= widest and not _is_numeric(head[0].cells):
-        del head[0]
-    first = head[0].cells
-    if _is_numeric(first) and not _counts_columns(first):
-        widths = collections.Counter(len(row.cells) for row in head)
-        return None, widths.most_common(1)[0][0], itertools.chain(head, rows)
-    return first, len(first), itertools.chain(head[1:], rows)
-
-
-def _is_numeric(cells: list[str]) -> bool:
-    return 2 * sum(_number(cell) is not None for cell in cells) > len(cells)
-
-
-def _is_remark(row: Row) -> bool:
-    return row.cells[0].startswith("#") and not _is_numeric(row.cells)
-
-
-def _counts_columns(cells: list[str]) -> bool:
-    """Whether this is the header 0, 1, 2, … that pandas gives to columns without names."""
-    numbers = [cell.strip() for cell in cells if _number(cell) is not None]
-    return any(numbers == [str(start + step) for step in range(len(numbers))] for start in (0, 1))
-
-
-def _assign_columns(path: Path, header: list[str] | None, width: int) -> _Columns:
-    heads = [cell.strip().lstrip("# ").lower() for cell in header or []]
-    named = [column for column, head in enumerate(heads) if head in _LABEL_HEADS]
-    if len(named) > 1:
-        raise DataError(
-            f"{path} has several columns that could be the labels "
-            f"({', '.join(heads[column] for column in named)}). Keep one."
-        )
-    others = {column for column, head in enumerate(heads) if head in _INDEX_HEADS} | set(named)
-    pixels = [column for column in range(width) if column not in others]
-    if arrays.square_side(len(pixels)):
-        return _Columns(width, _in_pixel_order(pixels, heads), named[0] if named else None)
-    if heads and pixels:
-        # Pixels are headed alike but for their numbers, which sets any other column apart.
-        kinds = {column: re.sub(r"\d+", "", heads[column]) for column in pixels}
-        usual = collections.Counter(kinds.values()).most_common(1)[0][0]
-        alike = [column for column in pixels if kinds[column] == usual]
-        odd = [column for column in pixels if kinds[column] != usual]
-        if arrays.square_side(len(alike)) and (named or len(odd) == 1):
-            return _Columns(width, _in_pixel_order(alike, heads), (named or odd)[0])
-    if not named and arrays.square_side(len(pixels) - 1):
-        return _Columns(width, pixels, label_at_an_end=True)
-    raise DataError(
-        f"{path} has {len(pixels)} pixel columns, which do not make a square image. Give each row "
-        "a square grey image and at most a label, or save other shapes as .npz."
-    )
-
-
-def _in_pixel_order(pixels: list[int], heads: list[str]) -> list[int]:
-    """Sorts columns headed pixel0, pixel1, … by number, since tools sort pixel10 before pixel2."""
-    found = [re.fullmatch(r"(\D*)(\d+)", heads[column]) for column in pixels] if heads else [None]
-    if not all(found) or len({match[1] for match in found if match}) > 1:
-        return pixels
-    numbers = [int(match[2]) for match in found if match]
-    return [column for _, column in sorted(zip(numbers, pixels, strict=True))]
-
-
-def _number(text: str) -> float | None:
-    try:
-        value = float(text.replace(",", "."))  # A comma left inside a cell is a decimal mark.
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
-
-
-def _pixel_values(path: Path, row: Row, columns: list[int]) -> np.ndarray:
-    cells = [row.cells[column] for column in columns]
-    try:
-        values = np.array(cells, np.float32)
-        if np.isfinite(values).all():
-            return values
-    except ValueError:
-        pass
-    checked = [_check_pixel(path, row.line, column, row.cells[column]) for column in columns]
-    return np.array(checked, np.float32)
-
-
-def _check_pixel(path: Path, line: int, column: int, text: str) -> float:
-    value = _number(text)
-    if value is None:
-        found = f"holds {text.strip()[:20]!r}" if text.strip() else "is empty"
-        raise DataError(
-            f"{path}, line {line}, column {column + 1}, {found} where a pixel should be. "
-            "Put a number there or delete the line."
-        )
-    return value
-
-
-def _label_comes_first(path: Path, first: list[str], last: list[str]) -> bool:
-    """Tells the label from a corner pixel, given the whole of both end columns."""
-    starts, ends = ([_number(text) for text in column] for column in (first, last))
-    for numbers in (starts, ends):
-        if 2 * numbers.count(None) > len(numbers):
-            return numbers is starts  # Text.
-    whole = [all(value is None or value.is_integer() for value in end) for end in (starts, ends)]
-    if whole[0] != whole[1]:
-        return whole[0]
-    tallies = [collections.Counter(end) for end in (starts, ends)]
-    flat = [max(tally.values()) >= _BACKGROUND_SHARE * len(first) for tally in tallies]
-    # Kaggle's order stands unless the values speak against it.
-    if flat[1] or (not flat[0] and len(tallies[0]) <= len(tallies[1])):
-        return True
-    if flat[0] and len(tallies[1]) <= max(10, math.sqrt(len(last))):
-        return False
-    raise DataError(
-        f"{path} does not show whether its first or its last column holds the labels. "
-        "Add a header row that calls that column 'label'."
-    )
-
-
-def _class_names(path: Path, lines: list[int], texts: list[str]) -> np.ndarray:
-    names = []
-    for line, text in zip(lines, texts, strict=True):
-        if text.strip().lower() in _MISSING:
-            raise DataError(
-                f"{path}, line {line}, has no label ({text.strip()!r}). Label every image, or none."
-            )
-        number = _number(text)
-        if number is not None and not number.is_integer():
-            raise DataError(
-                f"{path}, line {line}, has the label {text.strip()}, which is not a class. "
-                "Use whole numbers or text."
-            )
-        names.append(labels.class_name(text if number is None else number))
-    return np.array(names)

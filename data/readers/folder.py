@@ -1,165 +1,159 @@
-"""Folders of image files: flat, a folder for each class, or train/ and test/ above those."""
+"""A folder or a zip archive of image files. Each step decides once, for the whole set."""
 
-import re
-import unicodedata
-from collections.abc import Collection, Sequence
+import collections
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from data import labels, limits
-from data.errors import DataError
-from data.fingerprints import digest_files
-from data.pixels import Size
-from data.readers import files, image_files
-from data.source import Contents
+from data import labels
+from data.errors import DataError, some
+from data.fingerprints import digest, digest_files
+from data.readers import folder_labels, folder_splits, image_files, survey
+from data.readers.files import File
+from data.reading import Reading
+from data.source import Contents, Request, Survey
 from data.split import Shape, Split
 
-_SPLIT_WORDS = {"train": "train(ing)?", "test": "test(ing)?", "val": "val(id(ation)?)?"}
-# Among more folders than this, names like freight_train and test_tube are classes.
-_MOST_SPLIT_FOLDERS = 4
-
-_Relative = tuple[str, ...]  # A path below the data set's folder, as its parts.
+_NOT_IMAGES = "they are not images of a known type"
 
 
-def matches(path: Path) -> bool:
+def matches(path: Path | File) -> bool:
     return path.suffix.lower() in image_files.SUFFIXES
 
 
-def read(path: Path) -> Contents:
-    """Reads a folder of images, or a single image."""
-    root, found = (path, list(files.walk(path))) if path.is_dir() else (path.parent, [path])
-    paths = {_relative(root, file): file for file in found if matches(file)}
-    notes = []
-    if skipped := [file.name for file in found if not matches(file)]:
-        notes.append(f"Skipped files that are not images of a known type: {files.some(skipped)}.")
+def read(root: Path, found: Sequence[File], request: Request) -> Contents:
+    """Reads the images among the files `found` in `root`."""
+    unread = image_files.HEIC_SUFFIXES if request.like.is_format_1 else ()
+    images = [file for file in found if matches(file) and file.suffix not in unread]
+    skip_damaged = request.said.skip_damaged
+    skip_damaged = request.like.skip_damaged if skip_damaged is None else skip_damaged
+    _check_heic(root, images)
 
-    groups, depth = _group_by_split(root, sorted(paths), notes)
-    classes = {role: _class_folders(root, group, depth) for role, group in groups.items()}
-    if (seen := classes.get("train")) and (tested := classes["test"]):
-        if unseen := sorted(set(tested) - set(seen)):
-            notes.append(f"Some test folders are no training class: {files.some(unseen)}.")
-        if set(unseen) == set(tested):  # Keras has unlabelled images put in test/unknown.
-            classes["test"] = None
-    indices, class_names = labels.index_classes(classes)
-    sizes, channels = _survey([paths[name] for group in groups.values() for name in group])
-    height, width = image_files.commonest(sizes)
-    mixed_sizes = len(set(sizes)) > 1
-    if mixed_sizes:
-        notes.append(
-            f"The images come in {len(set(sizes)):,} sizes. Training resizes them to the "
-            f"commonest, {height}×{width}, unless --image_size says otherwise."
-        )
+    layout = folder_splits.find(root, [file.parts for file in images], request)
+    labelling = folder_labels.find(root, found, images, layout, request)
+    chosen = [images[index] for members in labelling.members.values() for index in members]
+    findings, faults = survey.examine(chosen, request, every_byte=bool(skip_damaged))
+    if faults and not (skip_damaged and findings):
+        raise survey.Damaged(root, faults, is_all=not findings)
+    members = {
+        role: [index for index in indices if images[index].path in findings]
+        for role, indices in labelling.members.items()
+    }
+    members = {role: indices for role, indices in members.items() if indices}
+    if not {"train", "all"} & set(members):
+        raise survey.Damaged(root, faults, is_all=True)
+    texts = {role: [labelling.labels.get(i, "") for i in each] for role, each in members.items()}
+    classes = labels.number_classes(_without_foreign_test(texts, labelling.reading), request, root)
+    pixels = survey.decide_pixels(findings, request, root)
+
+    sizes = collections.Counter(each.header.size for each in findings.values())
+    shape = (*image_files.commonest(sizes.elements()), pixels.channels)
     splits: dict[str, Split] = {
         role: _FileSplit(
-            [paths[name] for name in group],
-            (height, width, channels),
-            indices[role],
-            ["/".join(name) for name in group],
-            mixed_sizes,
+            root, [images[i] for i in indices], shape, classes.indices[role], len(sizes) > 1, pixels
         )
-        for role, group in groups.items()
+        for role, indices in members.items()
     }
-    return Contents(splits, class_names, notes=tuple(notes))
-
-
-def _relative(root: Path, file: Path) -> _Relative:
-    # Normalized, so that names and order are the same from macOS as from elsewhere.
-    return tuple(unicodedata.normalize("NFC", part) for part in file.parts[len(root.parts) :])
-
-
-def _group_by_split(
-    root: Path, names: list[_Relative], notes: list[str]
-) -> tuple[dict[str, list[_Relative]], int]:
-    """Each split's files, and the depth at which class folders would be."""
-    depth = _wrapping_depth(names)
-    folders = {name[depth] for name in names if len(name) > depth + 1}
-    roles = _split_folders(folders)
-    if "train" not in roles or len(roles) < 2:
-        if "train" not in roles and 1 < len(roles) == len(folders):
-            raise DataError(f"{root} has no train folder. Give --dataset one of its folders.")
-        return {"all": names}, depth
-    notes.extend(files.unused_note((name[depth] for name in names), roles.values()))
-    if "test" not in roles:
-        roles["test"] = roles.pop("val")
-        notes.append(f"The folder {roles['test']} serves as the test split.")
-    elif "val" in roles:
+    used = {file.path for file in images} | set(labelling.tables)
+    skipped = {_NOT_IMAGES: [file.name for file in found if file.path not in used]}
+    for name, fault in faults.items():
+        skipped.setdefault(f"they cannot be read ({fault})", []).append(name)
+    skipped = {why: names for why, names in skipped.items() if names}
+    notes = [f"Skipped, as {why}: {some(names)}." for why, names in skipped.items()]
+    if "val" in splits:
         notes.append(
-            f"The folder {roles['val']} is encoded and never scored. If it has labels, it is not "
-            "trained on either."
+            "The validation split is encoded and never scored. If it has labels, it is not trained "
+            "on either."
         )
-    groups = {
-        role: [name for name in names if name[depth] == folder] for role, folder in roles.items()
-    }
-    return groups, depth + 1
+    return Contents(
+        splits,
+        classes.names,
+        notes=(*notes, *layout.notes, *labelling.notes, *classes.notes, *pixels.notes),
+        reading=labelling.reading.updated(
+            splits=layout.splits or request.said.splits or _none_if_said(request),
+            unlabelled=classes.unlabelled,
+            pixel_range=pixels.said_range,
+            skip_damaged=skip_damaged,
+            ranges=pixels.ranges,
+            ground=pixels.ground,
+        ),
+        survey=Survey(
+            sizes,
+            skipped,
+            functools.partial(_digests, [f for f in chosen if f.path in findings], findings),
+            sum(each.digest is not None for each in findings.values()),
+        ),
+    )
 
 
-def _split_folders(folders: Collection[str]) -> dict[str, str]:
-    """The folder of each split: train, or, among a few folders, training_set or seg_train."""
-    roles = {}
-    for role, word in _SPLIT_WORDS.items():
-        found = [name for name in folders if re.fullmatch(word, name.lower())]
-        if not found and len(folders) <= _MOST_SPLIT_FOLDERS:
-            among_others = rf"(?<![a-z]){word}(set|data|images)?(?![a-z])"
-            found = [name for name in folders if re.search(among_others, name.lower())]
-        if found:
-            roles[role] = min(found)
-    return roles if len(set(roles.values())) == len(roles) else {}
+def _none_if_said(request: Request) -> dict | None:
+    return {} if {} in (request.said.splits, request.like.splits) else None
 
 
-def _wrapping_depth(names: list[_Relative]) -> int:
-    """How many folders enclose everything, as unpacking an archive leaves them."""
-    depth = 0
-    while all(len(name) > depth + 1 and name[depth] == names[0][depth] for name in names):
-        depth += 1
-    return depth
+def _check_heic(root: Path, images: Sequence[File]) -> None:
+    """These are not damaged, and skipping them would change the set once the reader is there."""
+    names = [file.name for file in images if file.suffix in image_files.HEIC_SUFFIXES]
+    if names and not image_files.can_read_heic():
+        raise DataError(f"{root} has HEIC pictures ({some(names)}). {image_files.HEIC_CURE}.")
 
 
-def _class_folders(root: Path, names: list[_Relative], depth: int) -> list[str] | None:
-    loose = [name for name in names if len(name) == depth + 1]
-    if len(loose) == len(names):
-        return None
-    if loose:
-        raise DataError(
-            f"{root.joinpath(*loose[0])} lies beside class folders, so its class is unclear. "
-            "Move such images into a class folder, or out of the data set."
-        )
-    return [labels.class_name(name[depth]) for name in names]
+def _without_foreign_test(texts: dict[str, list[str]], reading: Reading) -> dict[str, labels.Texts]:
+    """Folders of test images that name no training class are batches, and no classes."""
+    train, test = (
+        set(map(labels.loosely, set(texts.get(r, ())) - {""})) for r in ("train", "test")
+    )
+    is_foreign = reading.labels == "folders" and train and len(test) > 1 and train.isdisjoint(test)
+    return {role: None if is_foreign and role == "test" else part for role, part in texts.items()}
 
 
-def _survey(paths: Sequence[Path]) -> tuple[list[Size], int]:
-    """Every file's size, and the channels: 1 unless some picture really has colour."""
-    sizes = []
-    colour = False
-    # Damage is best found now, but decoding a very large set would hold up every command.
-    budget = limits.CHECKED_BYTES
-    for path in paths:
-        size, may_have_colour = (
-            image_files.inspect(path, str(path)) if budget <= 0 else (None, True)
-        )
-        if size is None or (may_have_colour and not colour):
-            image = image_files.decode(path, str(path))
-            size = (image.shape[0], image.shape[1])
-            colour = colour or image_files.has_colour(image)
-            budget -= image.size
-        sizes.append(size)
-    return sizes, 3 if colour else 1
+def _digests(files: Sequence[File], findings: Mapping[str, survey.Findings]) -> dict[str, bytes]:
+    """Of the pixels or, unless every image was decoded, of the bytes of files of equal length."""
+    digests = {file.name: findings[file.path].digest or b"" for file in files}
+    if all(digests.values()):
+        return digests
+    lengths = [file.size_and_time()[0] for file in files]
+    tally = collections.Counter(lengths)
+    for file, length in zip(files, lengths, strict=True):
+        digests[file.name] = file.path.encode(errors="replace")
+        if tally[length] > 1:
+            with file.open() as stream:
+                digests[file.name] = hashlib.sha256(stream.read()).digest()
+    return digests
 
 
 class _FileSplit(image_files.DecodedSplit):
     def __init__(
         self,
-        paths: list[Path],
+        root: Path,
+        files: list[File],
         image_shape: Shape,
         labels: np.ndarray | None,
-        names: list[str],
         mixed_sizes: bool,
+        pixels: survey.Pixels,
     ) -> None:
-        super().__init__(len(paths), image_shape, labels, names, mixed_sizes=mixed_sizes)
-        self._paths = paths
+        names = [file.name for file in files]
+        super().__init__(len(files), image_shape, labels, names, mixed_sizes=mixed_sizes)
+        self._root, self._files, self._pixels = root, files, pixels
 
     def _decode(self, index: int) -> np.ndarray:
-        return image_files.decode(self._paths[index], str(self._paths[index]))
+        try:
+            with (
+                image_files.quietly(),
+                self._files[index].open() as stream,
+                image_files.opened(stream) as image,
+            ):
+                picture = image_files.picture_of(image)
+        except (image_files.Unreadable, OSError) as error:
+            # Loading did not decode it, or it has changed since. It may not be the only one.
+            _, faults = survey.examine(self._files, Request(), every_byte=True)
+            raise survey.Damaged(
+                self._root, faults or {self._files[index].name: str(error)}
+            ) from error
+        return picture.pixels(self._pixels.ranges, self._pixels.ground)
 
     def _identity(self) -> str:
-        return digest_files(self._paths)
+        files, said = digest_files(self._files), self._pixels.said_range
+        return digest(files, said) if said else files

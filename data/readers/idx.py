@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from data.errors import DataError, reason
+from data import roles
+from data.errors import DataError, reason, unused_note
 from data.readers import arrays, files
 from data.readers.spool import blocks_of, spooled
-from data.source import Contents
+from data.reading import Reading
+from data.source import Contents, Request
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -24,19 +26,20 @@ def matches(path: Path) -> bool:
     return _ENDING.search(path.name.lower()) is not None
 
 
-def read(path: Path) -> Contents:
+def read(path: Path, request: Request) -> Contents:
     """Reads one file of images, or a folder of them, with the label files beside them."""
     if not path.is_dir():
         if "labels" in path.name.lower():
             raise DataError(f"{path} holds labels. Give --dataset the images, or their folder.")
-        return arrays.to_contents({"all": _read_pair(path)})
+        return arrays.to_contents(path, {"all": _read_pair(path)}, request, Reading())
     found = _by_stem(path)
     images = [stem for stem in found if "labels" not in stem]
     if not images:
         raise DataError(f"{path} has IDX labels but no images. Put the image files beside them.")
-    roles = files.assign_roles(path, images)
-    parts = {role: _read_pair(found[stem]) for role, stem in roles.items()}
-    return arrays.to_contents(parts, files.unused_note(images, roles.values()))
+    chosen = roles.of_files(path, images, request)
+    parts = {role: _read_pair(found[stem]) for role, stem in chosen.items()}
+    reading = Reading(splits=roles.as_stored(chosen))
+    return arrays.to_contents(path, parts, request, reading, unused_note(images, chosen.values()))
 
 
 def find(folder: Path, stem: str) -> Path | None:

@@ -1,109 +1,129 @@
-"""Decoding image files, and the split of images that are decoded one by one."""
+"""Decodes image files to their stored values, and those to pixels."""
 
 import collections
 import contextlib
+import functools
+import importlib.util
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import IO
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from data import limits, pixels
+from data import limits, pixels, scaling
 from data.errors import DataError, reason
 from data.pixels import Size
+from data.reading import Range
 from data.split import Fit, Split
 
 # Pillow knows more, but some of those are documents, or start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "GIF", "WEBP", "PPM")
-SUFFIXES = frozenset(
+HEIC_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+SUFFIXES = HEIC_SUFFIXES | frozenset(
     ".png .jpg .jpeg .jpe .jfif .bmp .tif .tiff .gif .webp .pbm .pgm .ppm .pnm".split()  # noqa: SIM905
 )
+HEIC_CURE = 'Install the reader with `pip install "sparsecaps[heic]"`'
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap height and width.
-# Lossy formats leave this much colour in a grey picture.
-_GREY_TOLERANCE = 2.5 / 255
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0  # A TIFF's tag, and one of its values.
+
+# Pillow warns of odd metadata, and of sizes that are refused here.
+quietly = functools.partial(warnings.catch_warnings, action="ignore")
 
 
-def decode(file: Path | IO[bytes], name: str) -> np.ndarray:
-    """The picture upright and opaque, as float32 [H, W, 1 or 3] in [0, 1]."""
-    with _opened(file, name) as image:
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "F" or image.mode.startswith("I"):
-            return _deep_grey(np.asarray(image), name)
-        mode = ("L" if _is_grey(image) else "RGB") + ("A" if image.has_transparency_data else "")
-        values = np.atleast_3d(np.asarray(image.convert(mode), np.float32)) / 255
-    return pixels.flatten_alpha(values[None])[0] if mode.endswith("A") else values
+class Unreadable(DataError):
+    """A file that is no usable picture. The message is only the fault, such as "empty"."""
 
 
-def inspect(file: Path | IO[bytes], name: str) -> tuple[Size, bool]:
-    """From the header alone: the upright size, and whether the format could hold colour."""
-    with _opened(file, name) as image:
-        width, height = image.size
-        # Pillow reports a TIFF's size upright already, and decodes a PNG to look for late tags.
-        tagged = image.format != "TIFF" and "exif" in image.info
-        if tagged and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
-            width, height = height, width
-        return (height, width), not _is_grey(image)
+class Header(NamedTuple):
+    size: Size  # Upright.
+    depth: str
+    may_have_colour: bool
+    may_be_transparent: bool
 
 
-def has_colour(image: np.ndarray) -> bool:
-    return image.shape[2] > 1 and float(np.abs(image - image[..., 1:2]).max()) > _GREY_TOLERANCE
+class Picture(NamedTuple):
+    """Upright, and in the file's own numbers."""
+
+    values: np.ndarray  # [H, W, 1 or 3]
+    alpha: np.ndarray | None = None  # uint8 [H, W, 1]
+    white_is_zero: bool = False
+
+    def pixels(self, ranges: Mapping[str, Range], ground: float | None) -> np.ndarray:
+        """Opaque, as float32 [H, W, 1 or 3] in [0, 1]."""
+        image = pixels.scaled(self.values, ranges[scaling.depth_of(self.values.dtype)])
+        image = 1 - image if self.white_is_zero else image
+        if self.alpha is None:
+            return image
+        layers = np.concatenate([image, self.alpha / np.float32(255)], axis=2)
+        return pixels.flatten_alpha(layers[None], ground)[0]
+
+
+@functools.cache
+def can_read_heic() -> bool:
+    if is_installed := importlib.util.find_spec("pillow_heif") is not None:
+        importlib.import_module("pillow_heif").register_heif_opener()
+    return is_installed
+
+
+@contextlib.contextmanager
+def opened(stream: IO[bytes]) -> Iterator[Image.Image]:
+    """Given a path, Pillow would map an uncompressed TIFF, and scramble it on turning it."""
+    too_large = f"over the limit of {limits.MAX_IMAGE_PIXELS:,} pixels"
+    start = b""
+    try:
+        start = stream.read(12)
+        stream.seek(0)
+        is_heic = start[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
+        if is_heic and not can_read_heic():
+            raise Unreadable(f"HEIC. {HEIC_CURE}")
+        with Image.open(stream, formats=["HEIF"] if is_heic else _FORMATS) as image:
+            if image.width * image.height > limits.MAX_IMAGE_PIXELS:
+                raise Unreadable(too_large)
+            yield image
+    except Unreadable:
+        raise
+    except Image.DecompressionBombError as error:
+        raise Unreadable(too_large) from error
+    except UnidentifiedImageError as error:
+        raise Unreadable("damaged or not an image" if start else "empty") from error
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise Unreadable(reason(error).partition(" (")[0]) from error
+
+
+def header_of(image: Image.Image) -> Header:
+    width, height = image.size
+    # Pillow reports a TIFF's size upright already, and decodes a PNG to look for late tags.
+    tagged = image.format != "TIFF" and image.info.get("exif")
+    if tagged and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
+        width, height = height, width
+    depth = {"F": scaling.FLOATS, "I": scaling.INTEGERS}.get(image.mode[0], scaling.BYTES)
+    is_grey = depth != scaling.BYTES or image.mode in ("1", "L", "LA")
+    return Header((height, width), depth, not is_grey, image.has_transparency_data)
+
+
+def picture_of(image: Image.Image) -> Picture:
+    header = header_of(image)
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if header.depth != scaling.BYTES:  # Pillow's own conversion would clip these.
+        values = np.asarray(image)[..., None]
+        if not np.isfinite(values).all():
+            raise Unreadable("it holds NaN or infinity")
+        # Pillow undoes this itself only up to 8 bits.
+        return Picture(
+            values, None, getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+        )
+    mode = ("RGB" if header.may_have_colour else "L") + "A" * image.has_transparency_data
+    values = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    return Picture(values[..., :-1], values[..., -1:]) if mode.endswith("A") else Picture(values)
 
 
 def commonest(sizes: Iterable[Size]) -> Size:
     """The size that most images have, and the smallest of those that tie."""
     tally = collections.Counter(sizes)
     return min(tally, key=lambda size: (-tally[size], size[0] * size[1], size))
-
-
-@contextlib.contextmanager
-def _opened(file: Path | IO[bytes], name: str) -> Iterator[Image.Image]:
-    too_large = (
-        f"{name} has more than {limits.MAX_IMAGE_PIXELS:,} pixels, the limit for one file. "
-        "Save a smaller copy."
-    )
-    try:
-        # Given a path, Pillow maps an uncompressed TIFF and scrambles it if it is to be turned.
-        with (
-            file.open("rb") if isinstance(file, Path) else file as stream,
-            warnings.catch_warnings(),
-        ):
-            # Pillow warns of odd metadata, and of sizes that are refused below.
-            warnings.filterwarnings("ignore", module=r"PIL\.")
-            with Image.open(stream, formats=_FORMATS) as image:
-                if image.width * image.height > limits.MAX_IMAGE_PIXELS:
-                    raise DataError(too_large)
-                yield image
-    except DataError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise DataError(too_large) from error
-    except UnidentifiedImageError as error:
-        empty = isinstance(file, Path) and not file.stat().st_size
-        fault = "empty" if empty else "damaged or not an image"
-        raise DataError(f"{name} is {fault}. Replace or remove it.") from error
-    except Exception as error:  # Pillow's decoders raise many kinds.
-        raise DataError(f"Cannot read {name} ({reason(error)}). Replace or remove it.") from error
-
-
-def _is_grey(image: Image.Image) -> bool:
-    return image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
-
-
-def _deep_grey(values: np.ndarray, name: str) -> np.ndarray:
-    """Scales 16-bit and floating-point pictures, which Pillow's own conversion would clip."""
-    if not np.isfinite(values).all():
-        raise DataError(f"{name} holds NaN or infinity. Replace or remove it.")
-    white = 65535 if values.dtype.kind != "f" else 1 if values.max() <= 1 else 255
-    if values.min() < 0 or values.max() > white:
-        raise DataError(
-            f"{name} has values from {values.min():g} to {values.max():g}. "
-            "Save it with 8 or 16 bits, or as floats in 0–1."
-        )
-    return values.astype(np.float32)[..., None] / white
 
 
 class DecodedSplit(Split):

@@ -1,136 +1,102 @@
 """NumPy's .npy and .npz. Nothing is ever unpickled."""
 
 import contextlib
+import dataclasses
 import functools
-import re
 import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from data import limits
-from data.errors import DataError, reason
-from data.readers import arrays, files
+from data import limits, roles
+from data.errors import DataError, reason, unused_note
+from data.readers import array_names, arrays, files
+from data.readers.array_names import Entry
+from data.readers.name_twins import are_twins
 from data.readers.spool import blocks_of, spooled
-from data.source import Contents
+from data.reading import Reading
+from data.source import Contents, Request
 
-# For each split, the names that its images and its labels go by, in lower case.
-_KEYS = {
-    role: (
-        (f"x_{role}", f"{role}_x", f"{role}_images", f"images_{role}", role),
-        (f"y_{role}", f"{role}_y", f"{role}_labels", f"labels_{role}"),
-    )
-    for role in ("train", "test")
-} | {"all": (("images", "image", "x", "data"), ("labels", "label", "y", "target", "targets"))}
 _PICKLED = "Python objects"  # As NumPy's own refusal says.
 _DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
-
-
-class _Entry(NamedTuple):
-    file: Path
-    name: str  # For messages.
-    load: Callable[[], np.ndarray]
 
 
 def matches(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz")
 
 
-def read(path: Path) -> Contents:
+def read(path: Path, request: Request) -> Contents:
     """Reads an .npz, an .npy with any labels beside it, or a folder of either."""
     if path.is_dir():
-        found = [entry for entry in files.visible(path) if matches(entry)]
+        found = [entry for entry in files.data_files(path) if matches(entry)]
         if any(entry.suffix.lower() == ".npz" for entry in found):
-            return _read_archives(path, found)
+            return _read_archives(path, found, request)
         entries = {entry.stem.lower(): _file_entry(entry) for entry in found}
     elif path.suffix.lower() == ".npz":
         entries = _archive_entries(path)
     else:
-        entries = {"images": _file_entry(path)}
-        if labels := _labels_beside(path):
-            entries["labels"] = _file_entry(labels)
-    return arrays.to_contents(*_choose(path, entries))
+        entries = _with_labels_beside(path, request)
+    choice = array_names.choose(path, entries, request)
+    return arrays.to_contents(path, choice.parts, request, choice.reading, choice.notes)
 
 
-def _read_archives(folder: Path, found: list[Path]) -> Contents:
+def _read_archives(folder: Path, found: list[Path], request: Request) -> Contents:
     """A folder such as train.npz and test.npz."""
     names = [entry.name for entry in found]
-    roles = files.assign_roles(folder, names)
-    if "all" in roles:
-        return read(found[0])
-    parts, notes = {}, files.unused_note(names, roles.values())
-    for role, name in roles.items():
+    if len(names) == 1:
+        return read(found[0], request)
+    chosen = roles.of_files(folder, names, request)
+    within = dataclasses.replace(
+        request, said=request.said.updated(splits=None), like=request.like.updated(splits=None)
+    )
+    parts, notes, column = {}, unused_note(names, chosen.values()), None
+    for role, name in chosen.items():
         path = folder / name
-        entries = _archive_entries(path) if path.suffix.lower() == ".npz" else None
-        inner, inner_notes = _choose(path, entries or {"images": _file_entry(path)})
-        parts[role] = inner.get(role) or inner["all"]
-        notes += inner_notes
-    return arrays.to_contents(parts, notes)
+        is_archive = path.suffix.lower() == ".npz"
+        entries = _archive_entries(path) if is_archive else _with_labels_beside(path, within)
+        choice = array_names.choose(path, entries, within, is_test=role not in ("train", "all"))
+        parts[role] = choice.parts.get(role) or next(iter(choice.parts.values()))
+        notes += choice.notes
+        column = column or choice.reading.label_column
+    reading = Reading(splits=roles.as_stored(chosen), label_column=column)
+    return arrays.to_contents(folder, parts, request, reading, notes)
 
 
-def _labels_beside(images: Path) -> Path | None:
-    """labels.npy for images.npy, y_train.npy for x_train.npy, and the like."""
-    stem = images.stem.lower()
-    wanted = re.sub(r"(?<![a-z])x(?![a-z])", "y", stem.replace("images", "labels"))
-    if wanted == stem:
-        return None
-    siblings = files.visible(images.parent)
-    return next((entry for entry in siblings if entry.name.lower() == f"{wanted}.npy"), None)
-
-
-def _choose(
-    path: Path, entries: Mapping[str, _Entry]
-) -> tuple[dict[str, arrays.Arrays], tuple[str, ...]]:
-    """Finds each split's arrays by their names. Returns them, and a note of any left over."""
-    keys: dict[str, tuple[str, str | None]] = {}
-    for role, (image_keys, label_keys) in _KEYS.items():
-        if images := next((key for key in image_keys if key in entries), None):
-            keys[role] = (images, next((key for key in label_keys if key in entries), None))
-    if "train" in keys and "test" in keys:
-        keys.pop("all", None)
-    elif len(keys) == 1:
-        keys = {"all": next(iter(keys.values()))}
-    elif len(entries) == 1:
-        keys = {"all": (next(iter(entries)), None)}
-    else:
-        raise DataError(
-            f"{path} holds {files.some(sorted(entries)) or 'no arrays'}, and it is not clear which "
-            "are the images. Name them images and labels, or x_train, y_train, x_test and y_test."
+def _with_labels_beside(images: Path, request: Request) -> dict[str, Entry]:
+    """One file, and any whose name differs only in saying labels, as y_2.npy beside x_2.npy."""
+    entries = {"images": _file_entry(images)}
+    for entry in files.data_files(images.parent):
+        is_named = (
+            entry.stem.lower()
+            == (request.said.label_column or request.like.label_column or "").lower()
         )
-    parts = {
-        role: arrays.Arrays(
-            entries[images].load(),
-            entries[labels].load() if labels else None,
-            entries[images].file,
-            entries[images].name,
-            entries[labels].name if labels else "",
-        )
-        for role, (images, labels) in keys.items()
-    }
-    return parts, files.unused_note(entries, (key for pair in keys.values() for key in pair if key))
+        is_other = entry.suffix.lower() == ".npy" and entry != images
+        if is_other and (is_named or are_twins(images.stem, entry.stem)):
+            entries[entry.stem.lower()] = _file_entry(entry)
+    return entries
 
 
-def _file_entry(path: Path) -> _Entry:
+def _file_entry(path: Path) -> Entry:
     def load() -> np.ndarray:
         with _naming_damage(str(path)):
             return np.lib.format.open_memmap(path, mode="r")
 
-    return _Entry(path, str(path), load)
+    return Entry(path, str(path), load)
 
 
-def _archive_entries(path: Path) -> dict[str, _Entry]:
+def _archive_entries(path: Path) -> dict[str, Entry]:
     with _naming_damage(str(path)), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     entries = {}
     for member in members:
         key = member.filename.removesuffix(".npy")
         name = f"{path} ({key})"
-        entries[key.lower()] = _Entry(path, name, functools.partial(_unpack, path, member, name))
+        load = functools.cache(functools.partial(_unpack, path, member, name))
+        entries[key.lower()] = Entry(path, name, load)
     return entries
 
 

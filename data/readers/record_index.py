@@ -1,5 +1,6 @@
 """Random access to the `tf.train.Example`s of TFRecord files."""
 
+import functools
 import gzip
 import struct
 import zlib
@@ -7,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from data.errors import DataError, reason
 from data.fingerprints import digest_files
+from data.readers.files import File
 from data.readers.spool import blocks_of, spooled
 
 # A record is its length (8 bytes), a checksum (4), the payload and another checksum (4).
@@ -34,22 +37,20 @@ class RecordIndex:
 
     def scan(self) -> Iterator[Features]:
         """Yields every example in order, verifying checksums and noting its place."""
-        import tensorflow as tf
-
         for number, path in enumerate(self._paths):
-            compression = "GZIP" if self._unpack(number) else ""
-            records = tf.data.TFRecordDataset(str(path), compression, buffer_size=1 << 18)
-            offset = 0
-            try:
-                for batch in records.batch(64).as_numpy_iterator():
-                    for payload in batch:
-                        self._places.append((number, offset + _HEADER, len(payload)))
-                        offset += _HEADER + len(payload) + _FOOTER
-                        yield _parse(payload, path)
-            except tf.errors.OpError as error:
-                raise DataError(
-                    f"{path} is damaged, cut off or not a TFRecord file. {_CURE}"
-                ) from error
+            is_packed = self._unpack(number)
+            size = len(self._unpacked[number]) if is_packed else path.stat().st_size
+            with gzip.open(path) if is_packed else path.open("rb") as stream:
+                while header := stream.read(_HEADER):
+                    length = int.from_bytes(header[:8], "little")
+                    is_sound = _checks_out(header[:8], header[8:]) and length < size
+                    start, payload = stream.tell(), stream.read(length if is_sound else 0)
+                    if not (is_sound and _checks_out(payload, stream.read(_FOOTER))):
+                        raise DataError(
+                            f"{path} is damaged, cut off or not a TFRecord file. {_CURE}"
+                        )
+                    self._places.append((number, start, length))
+                    yield _parse(payload, path)
 
     def features(self, index: int) -> Features:
         number, offset, length = self._places[index]
@@ -68,7 +69,7 @@ class RecordIndex:
         return f"record {index % len(self)} in {self._paths[self._places[index][0]]}"
 
     def identity(self) -> str:
-        return digest_files(self._paths)
+        return digest_files([File.at(path) for path in self._paths])
 
     def _unpack(self, number: int) -> bool:
         """Unpacks the file if it is gzipped, and says whether it was."""
@@ -87,10 +88,23 @@ class RecordIndex:
         return True
 
 
-def _parse(payload: bytes, path: Path) -> Features:
-    import tensorflow as tf
+def _checks_out(content: bytes, stored: bytes) -> bool:
+    """The format stores each CRC-32C rotated and offset."""
+    crc = google_crc32c.value(content)
+    return stored == struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
+
+@functools.cache
+def _example_class() -> Any:
+    """This copy of `tf.train.Example` needs no TensorFlow."""
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    return tf_example_pb2.Example
+
+
+def _parse(payload: bytes, path: Path) -> Features:
+    example = _example_class()
     try:
-        return tf.train.Example.FromString(payload).features.feature
+        return example.FromString(payload).features.feature
     except Exception as error:  # protobuf's DecodeError, from a package that we do not import.
         raise DataError(f"{path} does not hold tf.train.Example records. {_CURE}") from error

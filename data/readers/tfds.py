@@ -8,20 +8,25 @@ import contextlib
 import difflib
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from data.errors import DataError, reason
-from data.readers import files, image_files, network
-from data.readers.record_index import RecordIndex
+from data import scaling
+from data.errors import DataError, reason, unused_note
+from data.readers import emnist, image_files, network
+from data.readers.record_index import Features, RecordIndex
+from data.reading import Range, Reading
 from data.source import Contents, Family, Request
 from data.split import Split
 
 _NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 _FAMILIES = {"cifar10": Family.CIFAR10, "smallnorb": Family.SMALLNORB}
 _TEST_NAMES = ("test", "validation")
+_SAMPLED_IMAGES = 256
 
 Builder = Any  # tfds.core.DatasetBuilder
 
@@ -51,9 +56,10 @@ def holds_prepared(folder: Path) -> bool:
 def read(name: str, request: Request) -> Contents:
     folder = request.data_dir or network.default_data_dir()
     builder = _builder(name, folder)
-    layout = _layout(builder, name)  # Before a download that would be of no use.
+    builder, notes = emnist.whole(builder, folder) if builder.name == "emnist" else (builder, ())
+    layout = _layout(builder, name, request)  # Before a download that would be of no use.
     if not builder.is_prepared():
-        _prepare(builder, name, folder)
+        _prepare(builder, name, folder, request.is_by_name)
     if builder.info.file_format.value != "tfrecord":
         raise DataError(
             f"{builder.data_dir} was prepared as {builder.info.file_format.value}, and only "
@@ -68,6 +74,7 @@ def read(name: str, request: Request) -> Contents:
     used = np.unique(np.concatenate(labelled)) if labelled else np.zeros(0, np.int64)
     sizes = [size for scan in scans.values() for size in scan.sizes]
     shape = (*image_files.commonest(sizes), layout.channels)
+    ranges = _ranges(next(iter(scans.values())).records, layout, request)
     splits: dict[str, Split] = {
         role: _TfdsSplit(
             scan.records,
@@ -75,6 +82,7 @@ def read(name: str, request: Request) -> Contents:
             shape,
             None if scan.labels is None else np.searchsorted(used, scan.labels),
             len(set(sizes)) > 1,
+            ranges,
         )
         for role, scan in scans.items()
     }
@@ -84,8 +92,11 @@ def read(name: str, request: Request) -> Contents:
         tuple(declared[index] for index in used) or None,
         title=name,
         family=_FAMILIES.get(builder.name, Family.OTHER),
-        notes=files.unused_note(stored, roles.values()),
+        notes=(*notes, *unused_note(stored, roles.values())),
         data_dir=folder,
+        reading=Reading(
+            label_column=layout.label_key, ranges={scaling.BYTES: ranges[scaling.BYTES]}
+        ),
     )
 
 
@@ -104,15 +115,15 @@ def _builder(name: str, folder: Path) -> Builder:
         ) from error
 
 
-def _prepare(builder: Builder, name: str, folder: Path) -> None:
+def _prepare(builder: Builder, name: str, folder: Path, is_needed: bool) -> None:
     cure = "Connect to the network, or point --data_dir at a prepared copy."
     absent = f"{name} is not in {folder}" if folder.exists() else f"{folder} does not exist"
     # The library would go on retrying an unreachable host for minutes.
     url = next(iter(builder.url_infos or {}), None)
-    if network.offline() or (url and not network.reachable(url)):
+    if network.offline() or (url and not network.reachable(url, is_needed)):
         raise Unavailable(f"{absent}, and {name} cannot be downloaded now. {cure}")
     try:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()):  # Its progress bars are on stderr.
             builder.download_and_prepare()
     except Exception as error:  # Each set's own code runs here.
         raise Unavailable(f"Cannot fetch {name} into {folder} ({reason(error)}). {cure}") from error
@@ -126,7 +137,7 @@ class _Layout(NamedTuple):
     transposed: bool
 
 
-def _layout(builder: Builder, name: str) -> _Layout:
+def _layout(builder: Builder, name: str, request: Request) -> _Layout:
     import tensorflow_datasets as tfds
 
     features = builder.info.features
@@ -144,13 +155,20 @@ def _layout(builder: Builder, name: str) -> _Layout:
             f"{name} does not have one plain image an example. Give --dataset an image set."
         )
     height, width, channels = features[image_key].shape
+    label_keys = [key for key in keys if isinstance(features[key], tfds.features.ClassLabel)]
+    wish = request.said.label_column or request.like.label_column
+    if request.said.label_column and wish not in label_keys:
+        listed = ", ".join(label_keys) or "none"
+        raise DataError(
+            f"{name} has no labels {wish}. Its choices for --label_column are {listed}."
+        )
     stereo = builder.name == "smallnorb"
     return _Layout(
         image_keys=(image_key, "image2") if stereo else (image_key,),
-        label_key=pick(tfds.features.ClassLabel, "label"),
+        label_key=wish if wish in label_keys else pick(tfds.features.ClassLabel, "label"),
         size=(height, width) if height and width else None,
         channels=2 if stereo else 1 if channels == 1 else 3,
-        transposed=builder.name == "emnist",
+        transposed=builder.name.startswith("emnist"),
     )
 
 
@@ -176,10 +194,36 @@ def _scan(paths: list[Any], layout: _Layout) -> _Scan:
         if layout.size:
             sizes.append(layout.size)
         else:
-            encoded = io.BytesIO(features[layout.image_keys[0]].bytes_list.value[0])
-            sizes.append(image_files.inspect(encoded, records.name(-1))[0])
+            with _opened(features, layout.image_keys[0], records.name(-1)) as image:
+                sizes.append(image_files.header_of(image).size)
     # A test split whose labels are kept secret has −1 for them.
     return _Scan(records, np.array(labels) if labels and min(labels) >= 0 else None, sizes)
+
+
+@contextlib.contextmanager
+def _opened(features: Features, key: str, where: str) -> Iterator[Image.Image]:
+    try:
+        encoded = io.BytesIO(features[key].bytes_list.value[0])
+        with image_files.quietly(), image_files.opened(encoded) as image:
+            yield image
+    except image_files.Unreadable as fault:
+        raise DataError(f"Cannot read {where} ({fault}). Prepare the set again.") from fault
+
+
+def _pictures(records: RecordIndex, layout: _Layout, index: int) -> Iterator[image_files.Picture]:
+    features = records.features(index)
+    for key in layout.image_keys:
+        with _opened(features, key, records.name(index)) as image:
+            picture = image_files.picture_of(image)
+        yield picture
+
+
+def _ranges(records: RecordIndex, layout: _Layout, request: Request) -> dict[str, Range]:
+    """Some sets, such as binarized_mnist and dsprites, store 0 and 1 in their bytes."""
+    sample = np.linspace(0, len(records) - 1, _SAMPLED_IMAGES).astype(int)
+    pictures = (picture for index in sample for picture in _pictures(records, layout, index))
+    is_binary = not request.like.is_format_1 and all(each.values.max() <= 1 for each in pictures)
+    return {scaling.BYTES: (0, 1 if is_binary else 255), scaling.INTEGERS: (0, 65535)}
 
 
 class _TfdsSplit(image_files.DecodedSplit):
@@ -190,15 +234,14 @@ class _TfdsSplit(image_files.DecodedSplit):
         image_shape: tuple[int, ...],
         labels: np.ndarray | None,
         mixed_sizes: bool,
+        ranges: dict[str, Range],
     ) -> None:
         super().__init__(len(records), image_shape, labels, mixed_sizes=mixed_sizes)
-        self._records = records
-        self._layout = layout
+        self._records, self._layout, self._ranges = records, layout, ranges
 
     def _decode(self, index: int) -> np.ndarray:
-        features, name = self._records.features(index), self._records.name(index)
-        encoded = (features[key].bytes_list.value[0] for key in self._layout.image_keys)
-        image = np.concatenate([image_files.decode(io.BytesIO(raw), name) for raw in encoded], 2)
+        pictures = _pictures(self._records, self._layout, index)
+        image = np.concatenate([picture.pixels(self._ranges, None) for picture in pictures], axis=2)
         return image.transpose(1, 0, 2) if self._layout.transposed else image
 
     def _identity(self) -> str:

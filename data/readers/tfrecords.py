@@ -7,44 +7,71 @@ from pathlib import Path
 
 import numpy as np
 
-from data.errors import DataError
+from data import roles
+from data.errors import DataError, unused_note
 from data.readers import files
 from data.readers.record_index import Features, RecordIndex
-from data.source import Contents, Family
+from data.reading import Reading
+from data.source import Contents, Family, Request
 from data.split import Shape, Split
 
-_SHARD = re.compile(r"-\d+-of-(\d+)")
+_SHARD = re.compile(r"-(\d+)-of-(\d+)|(?<=tfrecord)-(\d+)|(?<=tfrecords)-(\d+)")
+# As their mnist_shift.py and affnist_shift.py name what they write.
+_SHIFTED = re.compile(r"(\d+)shifted_(mnist|affnist)\.")
 _PART_KEYS = ("image_raw_1", "image_raw_2")
 _MAX_CLASSES = 100_000
+_REPEATS = (
+    "These records hold each digit under several shifts, so a held-out digit was trained on under "
+    "other shifts. Give --dataset a folder that also holds the test records."
+)
 
 
 def matches(path: Path) -> bool:
-    return re.search(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$", path.name.lower()) is not None
+    return re.search(r"\.tfrecords?(-\d+(-of-\d+)?)?(\.gz)?$", path.name.lower()) is not None
 
 
-def read(path: Path) -> Contents:
+def read(path: Path, request: Request) -> Contents:
     """Reads one file, or a folder with one set (perhaps in shards) or a train and a test set."""
     sets = collections.defaultdict(list)
-    for file in filter(matches, files.visible(path)) if path.is_dir() else [path]:
+    for file in filter(matches, files.data_files(path)) if path.is_dir() else [path]:
         sets[_SHARD.sub("", file.name)].append(file)
-    roles = files.assign_roles(path, sets)
-    notes = files.unused_note(sets, roles.values())
-    for name in roles.values():
-        shard = _SHARD.search(sets[name][0].name)
-        if shard and len(sets[name]) < int(shard[1]):
-            notes += (f"Read {len(sets[name])} of the {int(shard[1])} shards of {name}.",)
+    chosen = roles.of_files(path, sets, request)
+    notes = unused_note(sets, chosen.values())
+    for name in chosen.values():
+        sets[name].sort(key=lambda file: _shard_of(file)[0])
+        if len(sets[name]) < (count := _shard_of(sets[name][-1])[1]) and sets[name][0].name != name:
+            notes += (f"Read {len(sets[name])} of the {count} shards of {name}.",)
 
-    splits = {role: _RecordSplit(sets[name]) for role, name in roles.items()}
+    splits = {role: _RecordSplit(sets[name]) for role, name in chosen.items()}
     if len({(split.image_shape, split.family) for split in splits.values()}) > 1:
         raise DataError(
-            f"{' and '.join(roles.values())} in {path} hold different kinds or sizes of image. "
+            f"{' and '.join(chosen.values())} in {path} hold different kinds or sizes of image. "
             "Give --dataset one of them."
         )
     # Labels are class indices already, and a small file may lack some classes.
     highest = max(-1 if split.labels is None else split.labels.max() for split in splits.values())
     class_names = tuple(map(str, range(highest + 1))) or None
-    family = next(iter(splits.values())).family
-    return Contents(dict(splits), class_names, family=family, notes=notes)
+    first, named = next(iter(splits.values())), [_SHIFTED.search(name) for name in chosen.values()]
+    family, why_unscored = first.family, None
+    if family is Family.OTHER and all(named) and first.image_shape[2] == 1 and highest < 10:
+        is_mnist = all(match and match[2] == "mnist" for match in named)
+        family = Family.MNIST_RECORDS if is_mnist else Family.DIGITS
+        why_unscored = _REPEATS if "test" not in splits and named[0] and int(named[0][1]) else None
+    return Contents(
+        dict(splits),
+        class_names,
+        family=family,
+        notes=notes,
+        why_unscored=why_unscored,
+        reading=Reading(splits=roles.as_stored(chosen)),
+    )
+
+
+def _shard_of(file: Path) -> tuple[int, int]:
+    """A file's number, and the fewest shards that its name shows there to be."""
+    match = _SHARD.search(file.name)
+    numbers = [int(text) for text in match.groups() if text] if match else [0]
+    return numbers[0], numbers[1] if numbers[1:] else numbers[0] + 1
 
 
 class _RecordSplit(Split):

@@ -50,6 +50,7 @@ class Preprocessing:
         jitter: Whether training varies brightness and contrast.
         digits: Whether the model is one of digits, for which small images are padded
             instead of enlarged.
+        keep_proportions: Whether resizing pads with the ground's colour, and does not stretch.
     """
 
     size: Size
@@ -62,6 +63,7 @@ class Preprocessing:
     flip: bool = False
     jitter: bool = False
     digits: bool = False
+    keep_proportions: bool = False
 
     def __post_init__(self) -> None:
         for flag, value in (("--pad", self.pad), ("--shift", self.shift)):
@@ -91,20 +93,25 @@ class Preprocessing:
         pad: int | None = None,
         shift: int | None = None,
         invert: bool = False,
+        keep_proportions: bool | None = None,
     ) -> "Preprocessing":
-        """The source's usual preprocessing. The model sees `image_size` plus the padding."""
+        """The source's usual preprocessing. The model sees `image_size` plus the padding.
+
+        Proportions are kept by default if the images differ in size.
+        """
         height, width, channels = source.train.image_shape
         size = (height, width) if image_size is None else _size(image_size)
         crop = None
         if recipe := _CROP_RECIPES.get(source.family):
             crop = (recipe.cropped, recipe.cropped) if image_size is None else size
             size = _size([round(side * recipe.resized / recipe.cropped) for side in crop])
-        margin = _MNIST_MARGIN if source.is_mnist else 0
+        stored_size = source.trained_on.stored_size
+        margin = _MNIST_MARGIN if source.family is Family.MNIST else 0
         pad = margin if pad is None else pad
         return cls(
             size=size,
             channels=channels,
-            source_size=source.trained_on.stored_size,
+            source_size=stored_size,
             crop=crop,
             pad=pad,
             # A digit has about two blank pixels around it, and should stay in the frame.
@@ -112,7 +119,8 @@ class Preprocessing:
             invert=invert,
             flip=recipe is not None and recipe.flip,
             jitter=recipe is not None,
-            digits=source.family in (Family.MNIST, Family.DIGITS),
+            digits=source.family in (Family.MNIST, Family.MNIST_RECORDS, Family.DIGITS),
+            keep_proportions=stored_size is None if keep_proportions is None else keep_proportions,
         )
 
     @classmethod
@@ -205,7 +213,8 @@ class Preprocessing:
         return 1 - images if self.invert else images
 
     def _resize(self, images: np.ndarray) -> np.ndarray:
-        return pixels.resize(self._recolour(images), self.size)
+        resize = pixels.resize_within if self.keep_proportions else pixels.resize
+        return resize(self._recolour(images), self.size)
 
     def _prepare(self, images: np.ndarray) -> np.ndarray:
         """The part of the training view that is the same every time."""

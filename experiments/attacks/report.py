@@ -43,7 +43,7 @@ def attack_runs(which: RunChoice, images: ImageChoice, attack: Attack, output: s
     epsilons = sorted({*attack.epsilons, UNBOUNDED} - {0})  # Every row has the clean accuracy.
     runs = Run.chosen(which)
     task, source = _shared_task(runs, images, attack)
-    job = job_of("attack", runs, [source], invert=images.invert, step=which.step, **vars(attack))
+    job = job_of("attack", runs, [source], step=which.step, **images.treatment, **vars(attack))
     target = outputs.folder_for(output, runs[0].path("attack"), job, [_ROWS, _PICTURE])
     labelled, scored = task.fit.split, task.scored.split
     assert scored.labels is not None and source.class_names is not None

@@ -18,6 +18,16 @@ from experiments.cli.errors import UserError, note
 Flags = flags.FlagValues
 T = TypeVar("T")
 
+_READING_FLAGS = {
+    "labels": "Where the labels are: folders, none, or the path of a table such as labels.csv.",
+    "splits": "Which folders or files are splits, as in train=a,test=b; or none.",
+    "label_column": "The labels' column: its heading, its number from 1, first or last.",
+    "file_column": "Likewise, the column of a table of labels that names the files.",
+    "unlabelled": "The labels that mean no label, as in -1,unknown. Empty, for none.",
+    "pixel_range": "The stored values of black and white, as in 0,4095.",
+    "axes": "A letter for each axis of an array of images, as in NHWC or HWN.",
+}
+
 
 def filled(kind: type[T], flags: Flags, only_given: bool = False, **others: Any) -> T:
     """A dataclass whose fields come from `others`, or else from the flags of their names."""
@@ -44,7 +54,8 @@ def chosen_seeds(flags: Flags) -> list[int]:
 class Command:
     """A `main(flags)` function, with flags that no other command sees."""
 
-    def __init__(self, name: str, description: str | None) -> None:
+    def __init__(self, name: str, description: str | None, has_model: bool = True) -> None:
+        self.has_model = has_model
         self.name = name
         self.description = (description or name).strip()
         self.summary = self.description.splitlines()[0]
@@ -82,12 +93,29 @@ class Command:
             "dataset",
             None,
             "mnist, mnist_sample, multimnist, affine_mnist, rotated_mnist, affnist, a name in "
-            "tensorflow-datasets, a folder of images, or a .npy, .npz, .csv, IDX or TFRecord "
-            f"file. By default, {default}.",
+            "tensorflow-datasets, a folder or a .zip of images, or a .npy, .npz, .csv, IDX or "
+            f"TFRecord file. By default, {default}.",
         )
         self.flag(flags.DEFINE_string, "data_dir", None, "Where named data sets are kept.")
         self.flag(flags.DEFINE_bool, "download", False, "Fetch affNIST if it is needed and absent.")
         self.flag(flags.DEFINE_bool, "invert", None, "Swap light and dark, for ink on paper.")
+        for name, text in _READING_FLAGS.items():
+            self.flag(flags.DEFINE_string, name, None, text)
+        self.flag(flags.DEFINE_bool, "skip_damaged", None, "Go on without unreadable image files.")
+
+    def size_flags(self) -> None:
+        """The flags that decide the size of what a new model sees."""
+        text = "Resize to this before padding: 32, or 32x48."
+        self.flag(flags.DEFINE_string, "image_size", None, text)
+        self.flag(
+            flags.DEFINE_bool,
+            "keep_proportions",
+            None,
+            "Resize without stretching, and fill up with the ground's colour. By default, if the "
+            "images differ in size.",
+        )
+        text = "Black pixels on each side. By default 0, but for most models 6 on MNIST."
+        self.count_flag("pad", None, text, least=0)
 
     def precision_flags(self) -> None:
         self.flag(
@@ -139,8 +167,9 @@ class Command:
             with interrupts.ending_at_once():
                 self.parse(arguments)
                 runtime.ignore_working_folder()
-                runtime.start_tensorflow()
-                runtime.import_libraries()
+                if self.has_model:
+                    runtime.start_tensorflow()
+                    runtime.import_libraries()
             self._run_main()
         except UserError as error:
             sys.exit(f"error: {error}")

@@ -10,6 +10,7 @@ import numpy as np
 
 import data
 from capsules.outputs import Role
+from data.split import NO_LABEL
 from experiments.cli.errors import UserError
 from experiments.probing import streaming
 from experiments.runs.choices import ImageChoice, RunChoice
@@ -19,7 +20,6 @@ from experiments.storage import files, outputs
 
 _FORMATS = (".npz", ".csv", ".tsv")
 
-_NO_LABEL = -1
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
@@ -36,7 +36,7 @@ def encode_images(
         splits = {split: splits[split]}
     if couplings and "coupling" not in run.model.activation_names:
         raise UserError(f"--mode={run.config.mode} has no couplings. Leave --couplings out.")
-    choices = {"invert": images.invert, "step": which.step, "split": split, "couplings": couplings}
+    choices = images.treatment | {"step": which.step, "split": split, "couplings": couplings}
     job = job_of("encode", [run], [source], **choices)
     output = outputs.check_file(output, job, _FORMATS)
 
@@ -89,7 +89,7 @@ def _write_codes(
         if class_names and any(split.labels is not None for _, split in ordered):
             arrays["class_names"] = np.array(class_names)
             arrays["labels"] = np.concatenate(
-                [np.full(len(s), _NO_LABEL) if s.labels is None else s.labels for _, s in ordered]
+                [np.full(len(s), NO_LABEL) if s.labels is None else s.labels for _, s in ordered]
             )
         if all(split.names for _, split in ordered):
             arrays["filenames"] = np.array([name for _, s in ordered for name in s.names or ()])
@@ -108,7 +108,7 @@ def _table(arrays: Mapping[str, np.ndarray], numeric: Sequence[str]) -> Iterator
     texts = {"filename": arrays["filenames"]} if "filenames" in arrays else {}
     texts["split"] = arrays["split"]
     if "labels" in arrays:
-        names = np.append(arrays["class_names"], "")  # The last is that of _NO_LABEL.
+        names = np.append(arrays["class_names"], "")  # The last is that of NO_LABEL.
         objects = arrays["labels"].reshape(len(arrays["labels"]), -1).T
         for number, labels in enumerate(objects, 1):
             texts["label" if len(objects) == 1 else f"label_{number}"] = names[labels]

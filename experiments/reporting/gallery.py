@@ -41,7 +41,7 @@ def visualize(
     runs = Run.chosen(which)
     subjects = [subject_of(run, images, examples or DEFAULT_EXAMPLES) for run in runs]
     sources = [subject.source for subject in subjects]
-    job = job_of("visualize", runs, sources, invert=images.invert, step=which.step)
+    job = job_of("visualize", runs, sources, step=which.step, **images.treatment)
     target = outputs.folder_for(output, runs[0].path("figures"), job, _FILE_NAMES)
     with target.filling() as folder:
         draw_all(runs, subjects, folder)

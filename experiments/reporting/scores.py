@@ -48,7 +48,7 @@ def report_scores(
             "with a test split of its own."
         )
     # Other protocols or classifiers are the same job, since the runs' reports keep every row.
-    job = job_of("svm_eval", runs, sources, invert=images.invert)
+    job = job_of("svm_eval", runs, sources, **images.treatment)
     output = output and outputs.check_file(output, job, [".json"])
 
     members = []
@@ -83,7 +83,7 @@ def _keep_in_run(
     source, classifier = protocols.source, scoring.classifier
     # What changes a result without showing in its file's name.
     settings = dataclasses.asdict(scoring.sampling) | {
-        "invert": images.invert,
+        **images.treatment,
         "affnist_dir": protocols.has_real_affnist,
         "svm_hparams_override": (classifier.C, classifier.tol, classifier.gamma),
     }

@@ -61,7 +61,7 @@ def _row(variant: Variant, seed: int, folder: str, series: Series) -> Row:
         )
     name = f"{variant.features}-{series.train_size}-{series.test_size}-step-{run.progress.step}"
     path = run.path("evaluation", f"study-{name}.json")
-    if not files.gfile.exists(path) or "chance" not in files.read_json(path):
+    if not files.exists(path) or "chance" not in files.read_json(path):
         files.write_json(path, _measure(run, variant.features, series))
     return {"variant": variant.name, "settings": variant.settings} | files.read_json(path)
 

@@ -34,8 +34,8 @@ def reproduce(series: Series, modes: Sequence[str], download: bool) -> None:
             first_runs.setdefault(mode, run)
 
     figures = files.join(folder, "figures")
-    results = files.read_json(path) if files.gfile.exists(path) else {}
-    if results.get("rows") != rows or not files.gfile.isdir(figures):
+    results = files.read_json(path) if files.exists(path) else {}
+    if results.get("rows") != rows or not files.is_folder(figures):
         runs, most = list(first_runs.values()), gallery.DEFAULT_EXAMPLES
         examples = min(series.test_size or most, most)
         subjects = [gallery.subject_of(run, ImageChoice(), examples) for run in runs]
@@ -60,7 +60,7 @@ def _rows(run: Run, features: list[str], series: Series, download: bool) -> list
     protocols = Protocols(source, preprocessing, sampling, series.data_dir, download)
     evaluator = Evaluator(run, source, Classifier())
     path = run.path("evaluation", f"reproduce-step-{run.progress.step}.json")
-    done = files.read_json(path) if files.gfile.exists(path) else {}
+    done = files.read_json(path) if files.exists(path) else {}
     rows = []
     for task in map(protocols.task, MNIST_PROTOCOLS):
         for name in features:

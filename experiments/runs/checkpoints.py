@@ -10,6 +10,7 @@ import zipfile
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from capsules.base import ImageModel
 from capsules.inputs.intake import Intake
@@ -22,7 +23,7 @@ KEEP_LAST = 3
 _NAME = re.compile(r"step-(\d+)\.keras")
 _PROGRESS = "progress.json"
 _TRAINED_IMAGES = "trained_images.npy"
-_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, *files.FILE_ERRORS)
+_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, OSError, tf.errors.OpError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +60,12 @@ class Checkpoints:
 
     def exist(self) -> bool:
         """Whether anything was saved. A passed-on run may have only `model.keras`."""
-        return bool(self.steps()) or files.gfile.exists(self.newest_model)
+        return bool(self.steps()) or files.exists(self.newest_model)
 
     def _saved(self) -> dict[str, int | None]:
         """Each file's step, newest first. That of `model.keras` is None if it is damaged."""
         steps: dict[str, int | None] = {self.path(step): step for step in self.steps()}
-        if files.gfile.exists(self.newest_model):
+        if files.exists(self.newest_model):
             steps[self.newest_model] = self._step_of_copy()
         return dict(sorted(steps.items(), key=lambda item: -(item[1] or 0)))
 
@@ -88,7 +89,7 @@ class Checkpoints:
             _progress(self.path(step))
         except _DAMAGE:
             with files.writing(self.path(step)) as draft:
-                files.gfile.copy(self.newest_model, draft)
+                tf.io.gfile.copy(self.newest_model, draft)
 
     def save(
         self,

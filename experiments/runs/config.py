@@ -2,6 +2,7 @@
 
 import dataclasses
 import platform
+import re
 from typing import Any
 
 import keras
@@ -9,7 +10,7 @@ import keras
 from capsules import checks
 from capsules.base import ImageModel
 from capsules.inputs.intake import Intake
-from data import Preprocessing, Source
+from data import Preprocessing, Reading, Source
 from experiments.cli.errors import UserError, blame_settings
 from experiments.cli.runtime import version_of
 from experiments.families.family import Family
@@ -33,6 +34,27 @@ class DataRecord:
     class_names: list[str] | None
     notes: list[str]
     unsupervised: bool = False
+    reading: Reading | None = None  # Format 1 has none.
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "DataRecord":
+        fields = dict(stored)
+        reading = fields.pop("reading", None)
+        return cls(**fields, reading=reading and Reading.from_dict(reading))
+
+    @property
+    def like(self) -> Reading:
+        """What reads the run's own images as they were read."""
+        if self.reading:
+            return self.reading
+        end = re.search(r"so the (first|last) was taken for the labels", " ".join(self.notes))
+        return Reading(
+            labels="folders" if self.class_names else None,
+            label_column=end[1] if end else None,
+            classes=tuple(self.class_names or ()),
+            place=self.dataset,
+            is_format_1=True,
+        )
 
     @classmethod
     def of(cls, source: Source, validate: bool, unsupervised: bool) -> "DataRecord":
@@ -45,6 +67,7 @@ class DataRecord:
             class_names=None if source.class_names is None else list(source.class_names),
             notes=list(source.notes),
             unsupervised=unsupervised,
+            reading=source.reading,
         )
 
 
@@ -84,7 +107,10 @@ class RunConfig:
         """The way from any image to this run's model."""
         shared = {field.name for field in dataclasses.fields(Intake)}
         settings = {k: value for k, value in vars(self.preprocessing).items() if k in shared}
-        usual = Intake(**settings, any_size=self.family.model_class.takes_any_size)
+        backdrop = self.data.like.ground if self.data else None
+        usual = Intake(
+            **settings, any_size=self.family.model_class.takes_any_size, backdrop=backdrop
+        )
         return self.family.intake(usual, self.hparams)
 
     @property
@@ -94,7 +120,10 @@ class RunConfig:
         flags = ("mode", "preset", "seed", "batch_size", "precision", "optimizer")
         return {
             **{name: getattr(self, name) for name in flags},
-            **{name: getattr(preprocessing, name) for name in ("pad", "shift", "invert")},
+            **{
+                name: getattr(preprocessing, name)
+                for name in ("pad", "shift", "invert", "keep_proportions")
+            },
             "image_size": preprocessing.crop or preprocessing.size,
             "validate": self.data and self.data.validate,
             **{name: value for name, value in self.hparams.items() if name not in FREE_HPARAMS},
@@ -116,7 +145,7 @@ class RunConfig:
             )
         try:
             fields = {name: value for name, value in stored.items() if name != "format_version"}
-            fields["data"] = fields["data"] and DataRecord(**fields["data"])
+            fields["data"] = fields["data"] and DataRecord.from_json(fields["data"])
             fields["preprocessing"] = Preprocessing.from_dict(fields["preprocessing"])
             family = family_of(fields["model"])
             hparams = all_hparams(family, fields["hparams"])

@@ -4,7 +4,6 @@ import contextlib
 import os
 from pathlib import Path
 
-import data
 from data.errors import reason
 from experiments.cli.errors import UserError
 from experiments.runs.config import RunConfig
@@ -19,18 +18,18 @@ _LATEST = Path(RUNS_ROOT, ".latest")
 _CLUTTER = (LOCK_NAME, files.OUTPUT_MARKER, ".DS_Store", "Thumbs.db")
 
 
-def default_folder(mode: str, preset: str, source: data.Source, seed: int) -> str:
-    return files.join(RUNS_ROOT, f"{mode}-{preset}-{source.name}-seed{seed}")
+def default_folder(mode: str, preset: str, dataset_name: str, seed: int) -> str:
+    return files.join(RUNS_ROOT, f"{mode}-{preset}-{dataset_name}-seed{seed}")
 
 
 def read_config(folder: str) -> RunConfig | None:
     """The run's settings; None where a new run may start; an error for anything else."""
     path = files.join(folder, CONFIG_NAME)
     try:
-        if files.gfile.exists(folder) and not files.gfile.isdir(folder):
+        if files.exists(folder) and not files.is_folder(folder):
             raise UserError(f"{folder} is a file, not a run folder. Choose another --run_dir.")
         names = files.names_in(folder)
-    except files.FILE_ERRORS as error:
+    except files.errors() as error:
         raise UserError(f"Cannot open {folder} ({reason(error)}). Check --run_dir.") from error
     if CONFIG_NAME in names:
         return RunConfig.from_json(files.read_json(path), path)
@@ -57,7 +56,7 @@ def remember_as_latest(folder: str) -> None:
 def latest() -> str:
     if _LATEST.is_file():
         folder = _LATEST.read_text(encoding="utf-8")
-        if files.gfile.exists(files.join(folder, CONFIG_NAME)):
+        if files.exists(files.join(folder, CONFIG_NAME)):
             return folder.removeprefix(os.getcwd() + os.sep)
     found = list(Path(RUNS_ROOT).glob(f"*/{CONFIG_NAME}"))
     if not found:

@@ -10,6 +10,7 @@ import tensorflow as tf
 import data
 from capsules.inputs.intake import Intake
 from data.pixels import check_convertible
+from data.source import Family
 from experiments.cli.errors import UserError, note
 from experiments.runs.choices import ImageChoice
 from experiments.runs.config import DataRecord
@@ -69,6 +70,8 @@ def _load(run: Run, choice: ImageChoice, is_own: bool, scoring: bool) -> data.So
         seed=run.config.seed,
         download=choice.download,
         unsupervised=record is not None and record.unsupervised,
+        like=_like(run, choice, is_own),
+        **choice.said,
     )
     validate = record is not None and record.validate
     if record is not None and validate and not is_own:
@@ -82,9 +85,43 @@ def _load(run: Run, choice: ImageChoice, is_own: bool, scoring: bool) -> data.So
     return source
 
 
+def _like(run: Run, choice: ImageChoice, is_own: bool) -> data.Reading | None:
+    """How the run's own files were read, which holds for any others."""
+    record = run.config.data
+    if record is None or run.is_pretrained:
+        return None
+    if record.reading or is_own:
+        return record.like
+    # Format 1 did not store it, so it is found again from the files, wherever they are now.
+    for place in (record.dataset, choice.dataset) if os.path.isabs(record.dataset) else ():
+        with contextlib.suppress(data.DataError):
+            own = _as_trained(run, record, place)
+            if own.trained_on.fingerprint == record.fingerprint and place == choice.dataset:
+                return record.like
+            if place == record.dataset:
+                return own.reading
+    return data.Reading(classes=record.like.classes)
+
+
+def _as_trained(run: Run, record: DataRecord, place: str | None) -> data.Source:
+    like = record.like if record.class_names else record.like.updated(labels="none")
+    source = data.load(
+        place,
+        record.data_dir,
+        validate=record.validate,
+        seed=run.config.seed,
+        unsupervised=record.unsupervised,
+        like=like,
+    )
+    labels = source.reading.labels if record.class_names else None
+    return dataclasses.replace(source, reading=source.reading.updated(labels=labels))
+
+
 def _way_in(run: Run, preprocessing: data.Preprocessing, source: data.Source) -> Inference:
     intake = dataclasses.replace(run.config.intake, invert=preprocessing.invert)
-    if source.is_mnist:  # A margin that changes no code still leaves room to turn the digits.
+    if (
+        source.family is Family.MNIST
+    ):  # A margin that changes no code still leaves room to turn the digits.
         intake = dataclasses.replace(intake, pad=preprocessing.pad)
     return Inference(**vars(preprocessing), intake=intake)
 
@@ -99,9 +136,7 @@ def _without_record(
     if len(sizes) == 2 and None not in sizes:
         return source
     with contextlib.suppress(data.DataError):
-        original = data.load(
-            record.dataset, record.data_dir, validate=record.validate, seed=run.config.seed
-        ).trained_on
+        original = _as_trained(run, record, record.dataset).trained_on
         if original.fingerprint == record.fingerprint:
             return load(seen=data.identities(original))
     classes = record.class_names, source.class_names

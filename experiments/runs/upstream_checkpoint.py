@@ -38,9 +38,9 @@ Values = dict[str, np.ndarray]
 
 def _find_prefix(path: str) -> str:
     """The newest checkpoint in a folder. Its `checkpoint` file names another machine's paths."""
-    if not files.gfile.isdir(path):
+    if not files.is_folder(path):
         prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
-        if not files.gfile.exists(f"{prefix}.index"):
+        if not files.exists(f"{prefix}.index"):
             raise UserError(
                 f"There is no checkpoint at {path}. Unpack it if it is an archive, and give its "
                 "folder or a prefix such as train/model.ckpt-30000."
@@ -48,7 +48,7 @@ def _find_prefix(path: str) -> str:
         return prefix
     prefixes = [
         files.join(folder, name.removesuffix(".index"))
-        for folder, _, names in files.gfile.walk(path)
+        for folder, _, names in tf.io.gfile.walk(path)
         for name in names
         if name.endswith(".index") and not name.startswith(".")
     ]

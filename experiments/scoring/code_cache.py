@@ -8,6 +8,7 @@ import re
 import zipfile
 
 import numpy as np
+import tensorflow as tf
 
 import data
 from capsules.base import ImageModel
@@ -34,13 +35,13 @@ class CodeCache:
         digest = self._digest.copy()
         digest.update(split.fingerprint.encode())
         path = files.join(self._folder, f"{digest.hexdigest()[:24]}.npz")
-        with contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError, *files.FILE_ERRORS):
+        with contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError, *files.errors()):
             return dict(np.load(io.BytesIO(files.read_bytes(path))))
         names = self._model.names_of(Role.CODE, Role.SCORES)
         names += ["error"] * ("reconstruction" in self._model.activation_names)
         outputs = streaming.encode(self._model, split, names)
         # Scoring goes on if the run is read-only or the disk is full.
-        with contextlib.suppress(UserError, *files.FILE_ERRORS):
+        with contextlib.suppress(UserError, *files.errors()):
             self._make_room()
             with files.writing(path) as draft:
                 np.savez(draft, allow_pickle=False, **outputs)
@@ -49,7 +50,7 @@ class CodeCache:
     def _make_room(self) -> None:
         names = filter(_CACHE_NAME.fullmatch, files.names_in(self._folder))
         paths = [files.join(self._folder, name) for name in names]
-        stats = {path: files.gfile.stat(path) for path in paths}
+        stats = {path: tf.io.gfile.stat(path) for path in paths}
         total = 0
         for path in sorted(paths, key=lambda path: -stats[path].mtime_nsec):
             total += stats[path].length

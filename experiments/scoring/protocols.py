@@ -8,6 +8,7 @@ import numpy as np
 
 import data
 from data.named import affnist
+from data.source import Family
 from experiments.cli.errors import UserError
 
 MNIST_PROTOCOLS = ("mnist", "paper", "affine", "strict")
@@ -90,7 +91,7 @@ class Protocols:
         if source.train.labels is None or source.test.labels is None:
             raise UserError(
                 f"{source.name} has no labels to score. Pass labelled images as --dataset, "
-                "or get the codes from `python -m experiments.encode`."
+                "see --labels, or get the codes from `python -m experiments.encode`."
             )
         if source.labels_are_identifiers:
             raise UserError(
@@ -193,7 +194,7 @@ class Protocols:
     def _shorten(self, split: data.Split, size: int | None) -> data.Split:
         if size is None or size >= len(split):
             return split
-        if self.source.is_mnist:
+        if self.source.family is Family.MNIST:
             return split.take(slice(size))
         # Other sets often come sorted by class.
         return split.take(np.sort(np.random.default_rng(0).permutation(len(split))[:size]))

@@ -18,7 +18,7 @@ from experiments.runs.images import open_images
 from experiments.runs.run import Run
 from experiments.scoring.code_cache import CodeCache
 from experiments.scoring.protocols import Protocols, Sampling, can_transform
-from experiments.speed import timings
+from experiments.speed import loading, timings
 from experiments.storage import outputs
 from experiments.training.request import Request
 
@@ -39,6 +39,8 @@ class Benchmark:
     train_size: int
     test_size: int
     classes: int
+    files: int
+    rows: int
 
     @property
     def watch(self) -> timings.Stopwatch:
@@ -59,6 +61,7 @@ def measure(benchmark: Benchmark, output: str | None) -> None:
     print(f"{hardware}; TensorFlow {results['tensorflow']}; {listed}")
 
     shared = {"step": _step, "run": _run, "scaling": _scaling, "svm": _svm, "classes": _classes}
+    shared["loading"] = _loading
     families = {family.benchmark_part[0]: family for family in FAMILIES if family.benchmark_part}
     for part in benchmark.parts or [*shared, *families]:
         try:
@@ -157,4 +160,17 @@ def _classes(benchmark: Benchmark) -> Results:
         f"svm_eval on {benchmark.classes:,} classes of 10 images: {results['seconds']:.0f} s, "
         f"peak {results['peak_gigabytes']:.1f} GB, {results['accuracy']:.2%} right"
     )
+    return results
+
+
+def _loading(benchmark: Benchmark) -> Results:
+    results = {}
+    for kind, smaller in (("files", benchmark.files), ("rows", benchmark.rows)):
+        for count in (smaller, 10 * smaller):
+            results[f"{count} {kind}"] = found = loading.measure(kind, count)
+            print(
+                f"Loading {f'{count:,} {kind}:':16} {found['seconds']:.1f} s, "
+                f"{1e6 * found['seconds'] / count:.0f} µs each, "
+                f"{found['added_gigabytes']:.2f} GB more memory at the peak"
+            )
     return results

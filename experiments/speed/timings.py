@@ -60,7 +60,7 @@ class Stopwatch:
 
     def in_turn(self, jobs: Mapping[str, Job]) -> dict[str, float]:
         """Medians after warm-up. The jobs take turns, so a change of pace hits them all."""
-        turns = [list(map(_once, jobs.values())) for _ in range(_WARM_UPS + self.repeats)]
+        turns = [list(map(once, jobs.values())) for _ in range(_WARM_UPS + self.repeats)]
         return dict(zip(jobs, np.median(turns[_WARM_UPS:], axis=0).tolist(), strict=True))
 
     def seconds(self, job: Job) -> float:
@@ -84,7 +84,7 @@ class Stopwatch:
         }
 
 
-def _once(job: Job) -> float:
+def once(job: Job) -> float:
     return timeit.timeit(job, setup=gc.enable, number=1)
 
 
@@ -115,7 +115,7 @@ def step_gigaflops(plan: Plan) -> float:
 
 
 @contextlib.contextmanager
-def _worker() -> Iterator[Callable[..., Any]]:
+def worker() -> Iterator[Callable[..., Any]]:
     """Yields call(function, *arguments), which runs in one fresh process."""
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, runtime.start_tensorflow) as pool:
@@ -142,7 +142,7 @@ def _do(job: str) -> None:
 
 
 def plain_and_tuned(watch: Stopwatch) -> dict[str, dict[str, float]]:
-    with _worker() as plain, _worker() as tuned:
+    with worker() as plain, worker() as tuned:
         workers = {"plain": plain, "tuned": tuned}
         plain(_prepare, watch.changed(hparams={"implementation": "plain"}))
         tuned(_prepare, watch)
@@ -180,13 +180,13 @@ def _train(watch: Stopwatch, steps: int) -> dict[str, float]:
 
 def real_run(watch: Stopwatch, steps: int) -> dict[str, float]:
     """Trains as `train` does. The cost of a save is spread over the steps between two."""
-    with _worker() as call:
+    with worker() as call:
         return call(_train, watch, steps)
 
 
 def _timed_accuracy(score: Callable[[], float]) -> dict[str, float]:
     found: list[float] = []
-    return {"seconds": _once(lambda: found.append(score())), "accuracy": float(found[0])}
+    return {"seconds": once(lambda: found.append(score())), "accuracy": float(found[0])}
 
 
 def _score_classes(classes: int) -> dict[str, float]:
@@ -201,7 +201,7 @@ def _score_classes(classes: int) -> dict[str, float]:
 
 def many_classes(classes: int) -> dict[str, float]:
     """All of `svm_eval --pretrained`, where a class is ten warps of one digit."""
-    with _worker() as call:
+    with worker() as call:
         return call(_score_classes, classes)
 
 

@@ -1,25 +1,36 @@
-"""Files on any file system that TensorFlow reads, written whole or not at all."""
+"""Files on any file system that TensorFlow reads, written whole or not at all.
+
+Local ones do not need TensorFlow, so that a command without a model starts at once.
+"""
 
 import contextlib
 import csv
 import json
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 from data.errors import reason
 from data.readers.files import OUTPUT_MARKER
 from experiments.cli.errors import UserError
 
-gfile = tf.io.gfile
-
 PARTIAL_PREFIX = ".partial-"
-FILE_ERRORS = (OSError, tf.errors.OpError)
+
+
+def errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
+    """What an operation on a file may raise, and any `others`."""
+    tensorflow = sys.modules.get("tensorflow")
+    return (OSError, *([tensorflow.errors.OpError] if tensorflow else []), *others)
+
+
+def _gfile() -> Any:
+    import tensorflow as tf
+
+    return tf.io.gfile
 
 
 def normalise(path: str) -> str:
@@ -35,25 +46,40 @@ def is_local(path: str) -> bool:
 
 
 def join(*parts: str) -> str:
-    return gfile.join(*parts)
+    return os.path.join(*parts) if is_local(parts[0]) else _gfile().join(*parts)
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(path) if is_local(path) else _gfile().exists(path)
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path) if is_local(path) else _gfile().isdir(path)
+
+
+def size(path: str) -> int:
+    return os.path.getsize(path) if is_local(path) else _gfile().stat(path).length
 
 
 def names_in(folder: str) -> list[str]:
-    if not gfile.isdir(folder):
+    if not is_folder(folder):
         return []
-    return sorted(name.rstrip("/") for name in gfile.listdir(folder))
+    names = os.listdir(folder) if is_local(folder) else _gfile().listdir(folder)
+    return sorted(name.rstrip("/") for name in names)
 
 
 def remove(path: str) -> None:
+    import tensorflow as tf
+
     with contextlib.suppress(tf.errors.NotFoundError):
-        (gfile.rmtree if gfile.isdir(path) else gfile.remove)(path)
+        (tf.io.gfile.rmtree if is_folder(path) else tf.io.gfile.remove)(path)
 
 
 @contextlib.contextmanager
 def blame_disk(path: str) -> Iterator[None]:
     try:
         yield
-    except FILE_ERRORS as error:
+    except errors() as error:
         raise UserError(
             f"Cannot write {path} ({reason(error)}). What was there is unharmed. "
             "Check the path, its permissions and for a full disk, and run the command again."
@@ -76,6 +102,7 @@ def writing(path: str) -> Iterator[str]:
                     os.fsync(file.fileno())
                 os.replace(draft, path)
             else:
+                gfile = _gfile()
                 gfile.makedirs(folder)
                 upload = join(folder, PARTIAL_PREFIX + name)
                 gfile.copy(draft, upload, overwrite=True)
@@ -90,7 +117,7 @@ def local_copy(path: str) -> Iterator[str]:
         return
     with tempfile.TemporaryDirectory() as folder:
         copy = os.path.join(folder, os.path.basename(path))
-        gfile.copy(path, copy)
+        _gfile().copy(path, copy)
         yield copy
 
 
@@ -101,14 +128,14 @@ def claim_folder(folder: str) -> None:
 
 
 def read_bytes(path: str) -> bytes:
-    with gfile.GFile(path, "rb") as file:
+    with (open if is_local(path) else _gfile().GFile)(path, "rb") as file:
         return file.read()
 
 
 def read_json(path: str) -> Any:
     try:
         return json.loads(read_bytes(path))
-    except (ValueError, *FILE_ERRORS) as error:
+    except errors(ValueError) as error:
         raise UserError(f"Cannot read {path} ({reason(error)}). Restore it from a copy.") from error
 
 

@@ -46,7 +46,7 @@ def _locked(path: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _leased(path: str) -> Iterator[None]:
     """Object stores have no locks, so the trainer keeps rewriting the time of day."""
-    if files.gfile.exists(path) and time.time() - files.read_json(path) < _LEASE_SECONDS:
+    if files.exists(path) and time.time() - files.read_json(path) < _LEASE_SECONDS:
         raise _taken(path, f"If it has died, its claim ends within {_LEASE_SECONDS} seconds.")
     files.write_json(path, time.time())
     done = threading.Event()

@@ -21,8 +21,6 @@ from data.readers import folder as image_folder
 from experiments.cli.errors import UserError
 from experiments.storage import files
 
-RECORDS = ".sparsecaps"
-
 # Names that promise a format. A file of another format is never written under one.
 _FORMATS = {
     *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".yaml", ".xml", ".html", ".md", ".xlsx", ".xls"),
@@ -60,7 +58,7 @@ class Job:
 
 def _record_path(path: str) -> str:
     folder, name = os.path.split(path)
-    return files.join(folder or ".", RECORDS, name)
+    return files.join(folder or ".", data_files.OUTPUT_RECORDS, name)
 
 
 def _digest(path: str) -> str:
@@ -70,16 +68,16 @@ def _digest(path: str) -> str:
 
 def _objection(path: str, job: Job) -> str | None:
     """Why the job may not write this file, if it may not."""
-    if not files.gfile.exists(path):
+    if not files.exists(path):
         return None
-    if files.gfile.isdir(path) or (files.is_local(path) and not os.path.isfile(path)):
+    if files.is_folder(path) or (files.is_local(path) and not os.path.isfile(path)):
         return "is a folder or a device, and not a file"
-    if not files.gfile.stat(path).length:
+    if not files.size(path):
         return None
     try:
         record = json.loads(files.read_bytes(_record_path(path)))
         command, earlier, contents = record["command"], dict(record["job"]), record["contents"]
-    except (KeyError, TypeError, ValueError, *files.FILE_ERRORS):
+    except files.errors(KeyError, TypeError, ValueError):
         return f"exists, and nothing shows that `{job.command}` wrote it"
     if command != job.command:
         return f"was written by `{command}`"
@@ -129,7 +127,7 @@ def writing(path: str, job: Job) -> Iterator[str]:
         yield draft
         _insist(path, job)  # Something may have appeared during the work.
         # With the old contents too, the record holds whether or not the file then takes its place.
-        contents = [_digest(name) for name in (draft, path) if files.gfile.exists(name)]
+        contents = [_digest(name) for name in (draft, path) if files.exists(name)]
         digests = job.digests(os.path.dirname(path) or ".")
         record = {"command": job.command, "job": digests, "contents": contents}
         files.write_json(_record_path(path), record)
@@ -172,12 +170,12 @@ class Folder:
             folder = dataclasses.replace(self, path=f"{self.path}-{number}")
 
     def _insist(self) -> None:
-        if files.gfile.exists(self.path) and not files.gfile.isdir(self.path):
+        if files.exists(self.path) and not files.is_folder(self.path):
             raise UserError(f"{self.path} is a file, and not a folder. Choose another --output.")
         for name in _visible_files(self.path):
             path = files.join(self.path, name)
             is_picture = self.has_pictures and image_folder.matches(Path(name))
-            if is_picture and not files.gfile.exists(_record_path(path)):
+            if is_picture and not files.exists(_record_path(path)):
                 raise UserError(
                     f"{self.path} holds pictures that `{self.job.command}` did not write, such as "
                     f"{name}, so it is left alone. Give the figures a new folder as --output."
@@ -215,7 +213,7 @@ def _visible_files(folder: str, above: str = "") -> Iterator[str]:
         path = files.join(folder, name)
         if data_files.is_clutter(name):
             continue
-        if not files.gfile.isdir(path):
+        if not files.is_folder(path):
             yield above + name
-        elif not files.gfile.exists(files.join(path, data_files.OUTPUT_MARKER)):
+        elif not files.exists(files.join(path, data_files.OUTPUT_MARKER)):
             yield from _visible_files(path, f"{above}{name}/")

@@ -1,10 +1,10 @@
 """From a request, and any run already in the folder, to a checked configuration."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import data
+from data.loading import name_of
 from experiments.cli.errors import UserError, blame_settings
 from experiments.cli.overrides import check_names
 from experiments.families.family import Family
@@ -21,7 +21,7 @@ from experiments.training.resuming import continued
 # The flags that decide a run's numbers, and so cannot change on the way.
 _FIXED_FLAGS = (
     *("mode", "preset", "seed", "batch_size", "precision", "optimizer", "validate"),
-    *("image_size", "pad", "shift", "invert"),
+    *("image_size", "keep_proportions", "pad", "shift", "invert"),
 )
 
 
@@ -56,23 +56,16 @@ def plan_run(request: Request) -> Plan:
     with blame_settings():  # Before the wait for the data.
         unsupervised = family.model_class(**hparams).num_classes is None
 
-    load = functools.partial(
-        data.load,
-        wish.dataset,
-        wish.data_dir,
-        validate=wish.validate,
-        seed=wish.seed,
-        download=wish.download,
-    )
-    source = load(unsupervised=unsupervised)
+    # A stored run says how its files are read, so its folder is found first where that can be.
+    source = None if wish.dataset else _load(wish, unsupervised)
     if folder is None:
-        folder = folders.default_folder(wish.mode, wish.preset, source, wish.seed)
+        name = source.name if source else name_of(str(wish.dataset), wish.data_dir)
+        folder = folders.default_folder(wish.mode, wish.preset, name, wish.seed)
         folder += "-validate" if wish.validate else ""
         stored = folders.read_config(folder)
     record = stored.data if stored and Checkpoints(folder).exist() else None
-    if record and record.fingerprint != source.trained_on.fingerprint:
-        unsupervised = record.unsupervised  # A stored run keeps its split.
-        source = load(unsupervised=unsupervised)
+    unsupervised = record.unsupervised if record else unsupervised  # A stored run keeps its split.
+    source = source or _load(wish, unsupervised, record)
 
     chosen = sorted((request.given & set(_FIXED_FLAGS)) | set(request.hparams))
     config = _new_config(family, wish, source, unsupervised, chosen)
@@ -84,6 +77,22 @@ def plan_run(request: Request) -> Plan:
                 raise
     check_fits(config, source)
     return Plan(folder, config, source)
+
+
+def _load(wish: _Wish, unsupervised: bool, record: DataRecord | None = None) -> data.Source:
+    like = record.like if record else None
+    if record and like and record.class_names is None:
+        like = like.updated(labels="none")  # Labels that have been added since change nothing.
+    return data.load(
+        wish.dataset,
+        wish.data_dir,
+        validate=wish.validate,
+        seed=wish.seed,
+        download=wish.download,
+        unsupervised=unsupervised,
+        like=like,
+        **wish.said,
+    )
 
 
 def _completed(request: Request, folder: str, named: RunConfig | None) -> _Wish:
@@ -121,6 +130,7 @@ def _new_config(
         pad=family.pad if wish.pad is None else wish.pad,
         shift=wish.shift,
         invert=bool(wish.invert),
+        keep_proportions=wish.keep_proportions,
     )
     hparams, max_steps = _preset_hparams(family, wish), wish.max_steps or preset.max_steps
     if mode.classes_setting and source.class_names:

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+from experiments.runs.choices import ReadingChoice
+
 DEFAULTS: dict[str, Any] = {
     "mode": "sparse",
     "preset": "paper",
@@ -14,7 +16,7 @@ DEFAULTS: dict[str, Any] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(ReadingChoice):
     """None leaves a choice to the run in `run_dir`, or else to the defaults."""
 
     mode: str | None = None
@@ -30,6 +32,7 @@ class Request:
     download: bool = False
     validate: bool | None = None
     image_size: tuple[int, int] | None = None
+    keep_proportions: bool | None = None
     pad: int | None = None
     shift: int | None = None
     invert: bool | None = None

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from data import Reading
 from experiments.cli.errors import UserError
 from experiments.runs.config import FREE_HPARAMS, RunConfig
 
@@ -24,8 +25,8 @@ def continued(
     ]
     if stored.data.fingerprint != wanted.data.fingerprint:
         differences.append(
-            f"the training images (--dataset) differ: {stored.data.description} there and "
-            f"{wanted.data.description} here"
+            f"the training images (--dataset), or the way they are read, differ: "
+            f"{stored.data.description} there and {wanted.data.description} here"
         )
     if differences:
         raise UserError(
@@ -42,10 +43,20 @@ def continued(
         stored,
         hparams=stored.hparams | free,
         data=dataclasses.replace(
-            stored.data, dataset=wanted.data.dataset, data_dir=wanted.data.data_dir
+            stored.data,
+            dataset=wanted.data.dataset,
+            data_dir=wanted.data.data_dir,
+            reading=_moved(stored.data.reading, wanted.data.reading),
         ),
         **{name: getattr(wanted, name) for name in lengths},
     )
+
+
+def _moved(stored: Reading | None, wanted: Reading | None) -> Reading | None:
+    """The stored reading, for images and a table of labels that may lie elsewhere now."""
+    if stored is None or wanted is None:
+        return stored
+    return wanted if wanted.classes else stored.updated(place=wanted.place)
 
 
 def _schedule_for(stored: RunConfig, wanted: RunConfig) -> dict[str, int]:

@@ -119,7 +119,7 @@ class Summaries:
         project(self._folder, self._examples, outputs, self._class_names)
 
     def close(self) -> None:
-        with contextlib.suppress(*files.FILE_ERRORS):  # A full disk has been reported already.
+        with contextlib.suppress(*files.errors()):  # A full disk has been reported already.
             self._writer.close()
 
 

@@ -23,6 +23,7 @@ from tqdm import tqdm
 import data
 from capsules.base import Tensors
 from capsules.inputs.batches import sample_size
+from data import summary
 from data.errors import reason
 from experiments.cli.errors import UserError, note
 from experiments.runs import folders
@@ -63,7 +64,8 @@ def train(request: Request, devices: Devices) -> None:
     plan = plan_run(request)
     finds_ground = plan.config.family.model_class.takes_any_size
     hints = [] if finds_ground else plan.config.preprocessing.hints(plan.source.train)
-    for text in (*plan.source.notes, *hints):
+    short = summary.short(plan.source, plan.config.preprocessing)
+    for text in (short, *plan.source.notes, *hints):
         note(text)
     _carry_out(plan, strategy, devices.jit)
 

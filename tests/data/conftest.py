@@ -1,7 +1,9 @@
 import functools
 import http.server
 import threading
+from collections import Counter
 
+import numpy as np
 import pytest
 
 import data
@@ -43,3 +45,18 @@ def server(monkeypatch, tmp_path):
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
         httpd.shutdown()
+
+
+@pytest.fixture
+def read():
+    """Returns read(path, **choices): for each split, how many images have each label."""
+
+    def counts(path, **choices):
+        source = data.load(str(path), **choices)
+        names = np.array([*(source.class_names or ()), ""])
+        return {
+            role: dict(Counter([""] * len(s) if s.labels is None else names[s.labels].tolist()))
+            for role, s in source.splits.items()
+        }
+
+    return counts

@@ -82,9 +82,9 @@ def test_keras_names_in_an_archive_or_a_folder(tmp_path):
 
 
 def test_a_dim_range_and_unused_arrays_get_notes(tmp_path):
-    np.savez(tmp_path / "a.npz", images=GREY // 16, klasse=CLASSES)
+    np.savez(tmp_path / "a.npz", images=GREY // 16, serial=np.arange(6))
     notes = " ".join(data.load(str(tmp_path / "a.npz")).notes)
-    assert "Not used: klasse" in notes and "is 15, read as out of 255" in notes
+    assert "Not used: serial" in notes and "from 0 to 15, read as 0 to 255" in notes
 
 
 @pytest.mark.parametrize(
@@ -94,9 +94,9 @@ def test_a_dim_range_and_unused_arrays_get_notes(tmp_path):
             {"images": np.where(np.arange(6)[:, None, None, None] == 4, np.nan, GREY)},
             "NaN.*image 4",
         ),
-        ({"images": GREY / 127.5 - 1}, "cannot be negative"),
-        ({"images": GREY * 4.0}, "fits neither"),
-        ({"images": GREY / 200}, "fits neither"),
+        ({"images": GREY / 127.5 - 1}, "--pixel_range=-1,1"),
+        ({"images": GREY * 4.0}, "--pixel_range=0,1020"),
+        ({"images": GREY / 200}, "fits no usual range"),
         ({"images": GREY[:0]}, "is empty"),
         ({"images": COLOUR[0]}, "ambiguous"),
         ({"images": files.noise(5, 3, 9, 3)}, "ambiguous"),
@@ -104,9 +104,9 @@ def test_a_dim_range_and_unused_arrays_get_notes(tmp_path):
         ({"images": np.array(["a.png"])}, "not pixels"),
         ({"images": GREY, "labels": CLASSES[:5]}, "there are 6 images"),
         ({"images": GREY, "labels": CLASSES / 2}, "0.5, which is not a class"),
-        ({"images": GREY, "labels": np.full(6, np.nan)}, "NaN"),
+        ({"images": GREY, "labels": np.full(6, np.inf)}, "inf, which is not a class"),
         ({"images": GREY, "labels": np.ones((6, 3))}, "not one-hot"),
-        ({"first": GREY, "second": GREY}, "not clear which"),
+        ({"first": GREY, "second": GREY}, "first, second.*--splits"),
         ({"x_train": GREY, "x_test": SQUARE}, "one size"),
     ],
 )

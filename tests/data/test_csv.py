@@ -52,10 +52,10 @@ FORMS = {
 }
 
 
-def load(tmp_path, content):
+def load(tmp_path, content, **said):
     path = tmp_path / "table.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return data.load(str(path))
+    return data.load(str(path), **said)
 
 
 def assert_holds(split, labels=LABELS):
@@ -114,13 +114,13 @@ FAULTS = {
     "line 4, column 10, holds 'NaN'": with_cell(9, "NaN"),
     "line 4, column 10, is empty": with_cell(9, ""),
     "line 4, column 10, holds 'x'": with_cell(9, "x"),
-    "line 4, has no label": with_cell(0, ""),
-    "label 0.5, which is not a class": with_cell(0, "0.5"),
-    "up to 2555": with_cell(9, 2555),
+    "to 2555, but most of its images stay within 0 to 255": with_cell(9, 2555),
     "do not make a square": text(row[:-5] for row in ROWS),
-    "first or its last": text([[9, 1, 1, 1, 3], [8, 1, 1, 1, 4], [7, 1, 1, 1, 3]]),
-    "several columns": text([["label", "class", *HEADS], *([0, *row] for row in ROWS)]),
-    "line 8, holds the columns' totals": CLEAN + text([["Total", *np.sum(PIXELS, axis=0)]]),
+    "first or its last.*--label_column": text([[9, 1, 1, 1, 3], [8, 1, 1, 1, 4], [7, 1, 1, 1, 3]]),
+    "several columns.*--label_column": text(
+        [["label", "class", *HEADS], *([0, *row] for row in ROWS)]
+    ),
+    "holds the columns' totals": CLEAN + text([["Total", *np.sum(PIXELS, axis=0)]]),
     "some of it is UTF-8": "# café\n".encode() + "# thé\n".encode("cp1252") + CLEAN.encode(),
     "workbook": b"PK\x03\x04 and so on",
 }
@@ -130,3 +130,63 @@ FAULTS = {
 def test_bad_tables_name_the_place_and_the_cause(tmp_path, cause):
     with pytest.raises(data.DataError, match=f"table.csv.*{cause}"):
         load(tmp_path, FAULTS[cause])
+
+
+@pytest.mark.parametrize(
+    ("spelled", "classes"),
+    [
+        (["007", "7", "1e3", "1000", "NA", "0.5"], ("007", "7", "1000", "0.5", "1e3", "NA")),
+        (["1.10", "1.1", "1.0"] * 2, ("1.0", "1.1", "1.10")),
+        (["2.0", "10.0", "2", "", "NaN", "10"], ("2", "10")),
+    ],
+)
+def test_labels_are_text_unless_all_are_whole_numbers(tmp_path, spelled, classes):
+    rows = [[*row, label] for row, label in zip(PIXELS, spelled, strict=True)]
+    source = load(tmp_path, text([[*HEADS, "label"], *rows]))
+    assert source.class_names == classes
+    names = np.array([*classes, ""])[source.splits["all"].labels].tolist()
+    assert names == (spelled if len(classes) > 2 else ["2", "10", "2", "", "", "10"])
+
+
+@pytest.mark.parametrize("end", ["first", "last"])
+@pytest.mark.parametrize("corners", ["blank", "like their neighbours"])
+@pytest.mark.parametrize("labels", [[0] * 57 + [1] * 3, [3, 8] * 30, list(range(20)) * 3])
+def test_the_label_is_found_at_either_end_of_a_table_with_no_header(tmp_path, end, corners, labels):
+    images = files.digits(60)[0] if corners == "blank" else files.noise(60, 8, 8)
+    flat = images.reshape(60, -1)
+    table = np.column_stack([labels, flat] if end == "first" else [flat, labels])
+    split = load(tmp_path, text(table)).splits["all"]
+    np.testing.assert_allclose(split.read(slice(None))[..., 0], images / 255, atol=1e-6)
+    np.testing.assert_equal(split.labels, np.unique(labels, return_inverse=True)[1])
+
+
+def test_the_label_column_can_be_named(tmp_path):
+    content = text([["label", "class", *HEADS], *([9, *row] for row in ROWS)])
+    for column in ("Class", 2):
+        assert_holds(load(tmp_path, content, label_column=column).splits["all"])
+    unclear = text([[9, 1, 1, 1, 3], [8, 1, 1, 1, 4]])
+    source = load(tmp_path, unclear, label_column="last", pixel_range=9)
+    assert source.class_names == ("3", "4")
+    assert load(tmp_path, unclear, like=source.reading).class_names == ("3", "4")
+    with pytest.raises(data.DataError, match="no column kind"):
+        load(tmp_path, content, label_column="kind")
+
+
+def test_a_table_in_many_blocks_of_several_types(tmp_path, monkeypatch):
+    monkeypatch.setattr("data.readers.csv_table._SNIFFED_LINES", 2)
+    monkeypatch.setattr("data.readers.csv_table._BLOCK_LETTERS", 100)
+    monkeypatch.setattr("data.readers.csv_rows._SAMPLE_BYTES", 4096)
+    rows = [list(row) for row in ROWS]
+    rows[4][1], rows[5][0] = 0.5, "élan"
+    source = load(tmp_path, text([["label", *HEADS], *rows]).encode("cp1252"))
+    expected = np.float32([row[1:] for row in rows]) / 255
+    np.testing.assert_array_equal(source.splits["all"].read(slice(None)).reshape(6, -1), expected)
+    assert source.class_names == ("0", "1", "2", "élan")
+    rows[5][9] = "x"
+    with pytest.raises(data.DataError, match="line 7, column 10, holds 'x'"):
+        load(tmp_path, text([["label", *HEADS], *rows]))
+
+
+def test_a_table_has_the_fingerprint_of_its_float32_array_so_that_stored_runs_resume(tmp_path):
+    array = files.write_npz(tmp_path / "a.npz", np.float32(IMAGES), LABELS)
+    assert load(tmp_path, CLEAN).train.fingerprint == data.load(str(array)).train.fingerprint

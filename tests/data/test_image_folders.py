@@ -1,4 +1,7 @@
+import importlib.util
+import shutil
 import unicodedata
+import zipfile
 
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ from PIL import Image
 
 import data
 from data import limits
+from data.readers import image_files
 from tests import sample_files as files
 
 PICTURE = files.digits(3)[0][2, :, 2:26]  # 28×24, so that a missed rotation shows.
@@ -79,7 +83,7 @@ def test_every_kind_of_file_gives_the_same_image(tmp_path, either_survey):
         )
     source = data.load(str(tmp_path))
     split = source.splits["all"]
-    assert (len(split), split.image_shape, len(source.notes)) == (19, (28, 24, 1), 1)
+    assert (len(split), split.image_shape) == (19, (28, 24, 1))
     for name, image in zip(split.names, split.read(slice(None)), strict=True):
         tolerance = 2.1 / 255 if name.endswith("JPG") else 1e-6
         np.testing.assert_allclose(image[..., 0], PICTURE / 255, atol=tolerance, err_msg=name)
@@ -100,7 +104,7 @@ def test_one_colour_picture_makes_the_set_colour(tmp_path, either_survey):
 def test_mixed_sizes_are_resized_once_and_whatever_their_neighbours(tmp_path):
     large = files.noise(40, 32)
     source = data.load(str(files.write_image_folder(tmp_path, [*files.noise(2, 8, 8), large])))
-    assert source.train.image_shape == (8, 8, 1) and "2 sizes" in source.notes[0]
+    assert source.train.image_shape == (8, 8, 1)
     preprocessing = data.Preprocessing.for_source(source, image_size=(20, 16))
     seen = preprocessing.apply(source.splits["all"]).read([2])[0, :, :, 0]
     expected = np.asarray(Image.fromarray(large).resize((16, 20), Image.Resampling.BILINEAR))
@@ -108,7 +112,7 @@ def test_mixed_sizes_are_resized_once_and_whatever_their_neighbours(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("keep", "cause"), [(0, "is empty"), (5, "damaged or not an image"), (200, "truncated")]
+    ("keep", "cause"), [(0, "empty"), (5, "damaged or not an image"), (200, "truncated")]
 )
 def test_a_damaged_file_is_named_on_loading(tmp_path, keep, cause):
     files.write_image_folder(tmp_path, files.noise(3, 20, 20))
@@ -120,19 +124,13 @@ def test_a_damaged_file_is_named_on_loading(tmp_path, keep, cause):
 
 def test_nan_in_a_picture(tmp_path):
     Image.fromarray(np.full((4, 4), np.nan, np.float32)).save(tmp_path / "a.tif")
-    with pytest.raises(data.DataError, match=r"a\.tif holds NaN"):
-        data.load(str(tmp_path))
-
-
-def test_an_image_beside_class_folders_is_ambiguous(tmp_path):
-    files.write_image_folder(tmp_path, files.noise(3, 6, 6), ["a", "b", "."])
-    with pytest.raises(data.DataError, match=r"0002\.png lies beside class folders"):
+    with pytest.raises(data.DataError, match=r"a\.tif .it holds NaN"):
         data.load(str(tmp_path))
 
 
 def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path):
     (tmp_path / "huge.pgm").write_bytes(b"P5 10000 9000 255\n")  # A header, and no pixels.
-    with pytest.raises(data.DataError, match=r"huge\.pgm has more than 80,000,000 pixels"):
+    with pytest.raises(data.DataError, match=r"huge\.pgm .over the limit of 80,000,000 pixels"):
         data.load(str(tmp_path))
 
 
@@ -149,3 +147,78 @@ def test_classes_that_sound_like_splits(tmp_path):
     classes = ["cat", "dog", "freight_train", "owl", "test_tube"]
     files.write_image_folder(tmp_path, files.noise(5, 6, 6), classes)
     assert data.load(str(tmp_path)).class_names == tuple(classes)
+
+
+def test_mixed_sizes_keep_their_proportions_on_their_own_ground(tmp_path):
+    wide, tall = np.full((10, 40), 200, "u1"), np.full((20, 10), 30, "u1")
+    wide[2:8, 14:26], tall[5:15, 3:7] = 0, 255
+    source = data.load(str(files.write_image_folder(tmp_path, [wide, tall])))
+
+    def seen(**choice):
+        preprocessing = data.Preprocessing.for_source(source, image_size=(20, 20), **choice)
+        return 255 * preprocessing.apply(source.splits["all"]).read([0, 1])[..., 0]
+
+    halved = np.asarray(
+        Image.fromarray(np.float32(wide)).resize((20, 5), Image.Resampling.BILINEAR)
+    )
+    np.testing.assert_allclose(
+        seen()[0], np.pad(halved, [(7, 8), (0, 0)], constant_values=200), atol=1e-3
+    )
+    np.testing.assert_allclose(seen()[1], np.pad(tall, [(0,), (5,)], constant_values=30), atol=1e-3)
+    assert (seen(keep_proportions=False)[1] > 140).sum() == 2 * (tall > 140).sum()
+
+
+def test_damage_past_the_budget_is_listed_whole_and_can_be_skipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CHECKED_BYTES", 0)
+    files.write_image_folder(tmp_path, files.noise(30, 20, 20))
+    order = np.random.default_rng(0).permutation(30)
+    victims = [tmp_path / f"{index:04}.png" for index in sorted(order[-2:])]
+    for victim in victims:  # Their headers and their ends stay sound.
+        content = victim.read_bytes()
+        victim.write_bytes(content[:60] + content[-12:])
+    both = f"2 image file.*{victims[0].name}.*{victims[1].name}.*--skip_damaged"
+    split = data.load(str(tmp_path)).splits["all"]
+    with pytest.raises(data.DataError, match=both):
+        split.read(slice(None))
+    assert len(data.load(str(tmp_path), skip_damaged=True).splits["all"]) == 28
+    victims[0].write_bytes(victims[0].read_bytes()[:-12])
+    with pytest.raises(data.DataError, match=both):
+        data.load(str(tmp_path))
+
+
+def test_an_archive_is_read_as_its_folder(tmp_path):
+    root = tmp_path / "arbres"
+    files.write_image_folder(root / "photos", files.noise(4, 6, 6))
+    files.write_image_folder(root / "figures", files.noise(1, 6, 6))
+    (root / "figures" / ".not-data").touch()
+    (root / "photos" / "0000.png").rename(root / "photos" / "été.png")
+    (root / "labels.csv").write_text("file,label\nété,a\n0001,b\n0002,a\n0003,b\n", "utf-8")
+    archive = shutil.make_archive(tmp_path / "packed", "zip", root)
+    with zipfile.ZipFile(archive, "a") as packed:
+        packed.writestr("__MACOSX/photos/._0001.png", "junk")
+    ours, theirs = (data.load(str(path)).splits["all"] for path in (archive, root))
+    assert (ours.names, ours.fingerprint) == (theirs.names, theirs.fingerprint)
+    assert ours.labels.tolist() == [1, 0, 1, 0]
+    np.testing.assert_array_equal(ours.read(slice(None)), theirs.read(slice(None)))
+
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "packed.zip").read_bytes()[:-30])
+    with pytest.raises(data.DataError, match=r"cut\.zip is damaged"):
+        data.load(str(tmp_path / "cut.zip"))
+
+
+def test_heic_is_read_upright_or_else_names_its_extra(tmp_path, monkeypatch):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    picture = np.kron(PICTURE, np.ones((3, 3), "u1"))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    turned = Image.fromarray(np.rot90(picture)).convert("RGB")
+    turned.save(tmp_path / "IMG_1.HEIC", quality=-1, exif=exif.tobytes())
+    image = data.load(str(tmp_path)).train.read([0])[0]
+    np.testing.assert_allclose(image, picture[..., None] / 255, atol=2.1 / 255)
+
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(image_files, "can_read_heic", image_files.can_read_heic.__wrapped__)
+    with pytest.raises(data.DataError, match=r"IMG_1\.HEIC.*sparsecaps\[heic\]"):
+        data.load(str(tmp_path))

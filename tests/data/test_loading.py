@@ -217,3 +217,52 @@ def test_bad_paths(tmp_path):
             data.load(str(tmp_path / name))
     with pytest.raises(data.DataError, match="is a file"):
         data.load(None, str(tmp_path / "setup.py"))
+
+
+def test_a_set_that_is_asked_for_by_name_is_waited_for(server, monkeypatch):
+    (server.folder / "mnist").touch()
+    look_up, asked = socket.getaddrinfo, []
+
+    def slowly(*arguments):
+        threading.Event().wait(0.3)
+        return look_up(*arguments)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slowly)
+    monkeypatch.setattr(network, "_PROBE_SECONDS", 0.05)
+    monkeypatch.setattr(
+        mnist.tfds, "read", lambda name, request: asked.append(name) or mnist.read_sample(request)
+    )
+    assert data.load().name == "mnist_sample" and not asked
+    assert data.load("mnist").name == "mnist" and asked == ["mnist"]
+
+
+def test_a_bucket_is_not_taken_for_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for arguments in (("gs://bucket/photos",), ("kmnist", "gs://bucket/sets")):
+        with pytest.raises(data.DataError, match=r"is gs://bucket/.*local or mounted"):
+            data.load(*arguments)
+    monkeypatch.setenv("TFDS_DATA_DIR", "gs://bucket/sets")
+    with pytest.raises(data.DataError, match=r"TFDS_DATA_DIR is gs://bucket/sets.*--data_dir"):
+        data.load("kmnist")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("said", "cause"),
+    [
+        ({"pixel_range": "9,3"}, "is no range"),
+        ({"pixel_range": "white"}, "is no range"),
+        ({"splits": "learn=a"}, "is not understood"),
+        ({"splits": "train=a,test=a"}, "is not understood"),
+        ({"splits": "train=b"}, "--splits names b"),
+        ({"axes": "NHH"}, "is not understood"),
+        ({"axes": "NHWC"}, "does not fit"),
+        ({"labels": "folders"}, "does not apply"),
+        ({"labels": "lost.csv"}, "is not there"),
+        ({"file_column": "name"}, "does not apply"),
+    ],
+)
+def test_a_choice_that_cannot_be_followed_is_refused(tmp_path, said, cause):
+    path = files.write_npz(tmp_path / "a.npz", *files.digits(6))
+    with pytest.raises(data.DataError, match=cause):
+        data.load(str(path), **said)

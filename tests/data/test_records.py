@@ -1,5 +1,7 @@
 """The authors' TFRecords, and sets of tensorflow-datasets."""
 
+import gzip
+import zipfile
 from unittest import mock
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import data
 from data.named import mnist
+from data.readers import emnist
 from tests import sample_files as files
 
 
@@ -128,7 +131,9 @@ def test_tfds_layouts(tmp_path, name, shape, input_shape, class_names):
     assert preprocessing.jitter == (name in ("cifar10", "smallnorb"))
 
 
-def test_mnist_is_fetched_quietly_into_a_new_folder_when_its_host_answers(tmp_path, server, capsys):
+def test_mnist_is_fetched_with_progress_into_a_new_folder_when_its_host_answers(
+    tmp_path, server, capsys
+):
     import tensorflow_datasets as tfds
 
     (server.folder / "mnist").touch()
@@ -139,7 +144,8 @@ def test_mnist_is_fetched_quietly_into_a_new_folder_when_its_host_answers(tmp_pa
         source = data.load(None, str(tmp_path / "new"))
     assert source.description == "MNIST (4 training and 2 test digits)"
     assert (source.dataset, source.data_dir) == ("mnist", str(tmp_path / "new"))
-    assert capsys.readouterr() == ("", "")
+    printed = capsys.readouterr()
+    assert printed.out == "" and "Generating splits" in printed.err
 
 
 @pytest.mark.parametrize(
@@ -155,3 +161,52 @@ def test_tfds_names_that_cannot_be_served(name, cause):
     with pytest.raises(data.DataError, match=cause) as caught:
         data.load(name)
     assert "\n" not in str(caught.value)
+
+
+def test_shards_that_are_only_numbered_are_read_in_order(tmp_path):
+    images = files.noise(12, 40, 40, 1)
+    for number in range(12):
+        name = f"sharded_test_0shifted_affnist.tfrecords-{number}"
+        files.write_tfrecords(tmp_path / name, images[number : number + 1], [number % 10])
+    np.testing.assert_array_equal(as_bytes(data.load(str(tmp_path)).splits["all"]), images)
+    assert len(data.load(str(tmp_path / name)).splits["all"]) == 1
+    (tmp_path / name.replace("11", "4")).unlink()
+    assert "Read 11 of the 12 shards" in data.load(str(tmp_path)).notes[0]
+
+
+def test_shifted_copies_of_a_digit_are_not_scored_against_each_other(tmp_path):
+    path = files.write_tfrecords(tmp_path / "train_6shifted_mnist.tfrecords", *files.digits(10))
+    assert "under other shifts" in data.load(str(path)).why_unscored
+
+
+def test_a_set_stored_as_0_and_1_is_black_and_white(tmp_path):
+    images, labels = files.digits(4)
+    files.write_tfds(tmp_path, "kmnist", train=(np.uint8(images > 127), labels))
+    split = data.load("kmnist", str(tmp_path)).splits["all"]
+    expected = np.uint8(255 * (images > 127))
+    assert examples(as_bytes(split), split.labels) == examples(expected, labels)
+
+
+def test_emnists_letters_are_read_past_the_librarys_counts(tmp_path, server):
+    import tensorflow_datasets as tfds
+
+    images, labels = files.noise(9, 28, 28), np.uint8([1, 2, 26] * 3)
+    with zipfile.ZipFile(server.folder / "gzip.zip", "w") as archive:
+        for role, rows in (("train", slice(6)), ("test", slice(6, 9))):
+            stored = {"images-idx3": images[rows].transpose(0, 2, 1), "labels-idx1": labels[rows]}
+            for kind, array in stored.items():
+                content = gzip.compress(files.write_idx(tmp_path / "idx", array).read_bytes())
+                archive.writestr(f"gzip/emnist-letters-{role}-{kind}-ubyte.gz", content)
+    theirs = tfds.builder_cls("emnist")
+    ours = emnist._whole_class()
+    with (
+        mock.patch.object(theirs, "URL", server.url + "gzip.zip"),
+        mock.patch.object(ours, "url_infos", {}),
+        mock.patch.multiple(theirs.builder_configs["letters"], train_examples=4, test_examples=2),
+    ):
+        source = data.load("emnist/letters", str(tmp_path / "sets"))
+    assert source.class_names == ("1", "2", "26") and len(source.train) == 6
+    assert examples(as_bytes(source.test), source.test.labels) == examples(images[6:], [0, 1, 2])
+
+    files.write_tfds(tmp_path / "older", "emnist/letters", train=(images, labels))
+    assert "103,600 of the 145,600" in data.load("emnist/letters", str(tmp_path / "older")).notes[0]

@@ -35,6 +35,7 @@ def small(**settings):
         {"size": (20, 24), "source_size": (28, 28), "channels": 3, "pad": 1, "invert": True},
         {"size": (32, 32), "source_size": None, "channels": 2, "crop": (24, 21)},
         {"size": (30, 30), "source_size": (30, 30), "channels": 4},
+        {"size": (20, 27), "channels": 3, "pad": 2, "keep_proportions": True, "invert": True},
     ],
 )
 def test_the_intake_shows_a_model_what_training_did(settings):
@@ -46,6 +47,12 @@ def test_the_intake_shows_a_model_what_training_did(settings):
         images, expected = split.read([0, 1]), training.apply(split).read([0, 1])
         for way in (intake, any_shape):
             np.testing.assert_allclose(way(tf.constant(images)), expected, atol=2e-5)
+
+
+def test_the_intake_lays_transparent_images_on_the_runs_ground():
+    half_clear = tf.constant([[[[0.2, 0.2, 0.2, 0.5]]]])
+    seen = Intake((1, 1), 1, backdrop=0.5)(half_clear)
+    np.testing.assert_allclose(seen, [[[[0.5 * 0.2 + 0.5 * 0.5]]]], atol=1e-6)
 
 
 def test_an_image_of_weight_0_teaches_nothing():

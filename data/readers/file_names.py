@@ -1,0 +1,63 @@
+"""Finds the image that a table's cell names, with or without its folders and its extension."""
+
+import collections
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from data.labels import loosely, spelled
+from data.readers import image_files
+from data.readers.files import File, Parts
+
+
+class Match(NamedTuple):
+    """`closeness` is 3 for the very name, 2 for it spelled loosely, 1 for it in other folders."""
+
+    images: Sequence[int]
+    closeness: int
+
+
+NO_MATCH = Match((), 0)
+
+
+class FileNames:
+    """An index of a set's images by every tail of their paths."""
+
+    def __init__(self, images: Sequence[File], members: Mapping[str, Sequence[int]]) -> None:
+        self.images = images
+        self.role_of = {index: role for role, indices in members.items() for index in indices}
+        self._exact: dict[Parts, list[int]] = collections.defaultdict(list)
+        self._loose: dict[Parts, list[int]] = collections.defaultdict(list)
+        for index, file in enumerate(images):
+            for tails, parts in ((self._exact, file.parts), (self._loose, _loosened(file.parts))):
+                for start in range(len(parts)):
+                    tails[parts[start:]].append(index)
+
+    def find(self, cell: str) -> Match:
+        parts = tuple(part for part in re.split(r"[/\\]", spelled(cell)) if part not in ("", "."))
+        if not parts:
+            return NO_MATCH
+        if parts in self._exact:
+            return Match(self._exact[parts], 3)
+        elsewhere = NO_MATCH
+        for tails, own, closeness in ((self._exact, parts, 3), (self._loose, _loosened(parts), 2)):
+            start = next((at for at in range(len(own)) if own[at:] in tails), None)
+            if start is None:
+                continue
+            found = tails[own[start:]]
+            # The cell may go on above the set's own folder, as an absolute path does.
+            if start == 0 or len(self.images[found[0]].parts) == len(own) - start:
+                return Match(found, closeness)
+            elsewhere = elsewhere if elsewhere.images else Match(found, 1)
+        return elsewhere
+
+
+def has_image_suffix(cell: str) -> bool:
+    return os.path.splitext(cell.strip())[1].lower() in image_files.SUFFIXES
+
+
+def _loosened(parts: Parts) -> Parts:
+    """Without case, extension, or the leading zeros that a spreadsheet drops."""
+    name = os.path.splitext(parts[-1])[0] if has_image_suffix(parts[-1]) else parts[-1]
+    return (*(part.casefold() for part in parts[:-1]), loosely(name))

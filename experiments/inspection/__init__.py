@@ -1,0 +1,1 @@
+"""Shows a data set as it is read, before any training."""
