@@ -13,7 +13,7 @@ from experiments.runs.choices import ImageChoice, RunChoice
 COMMAND = Command("encode", __doc__)
 COMMAND.run_flags()
 COMMAND.data_flags("the run's own")
-COMMAND.flag(flags.DEFINE_string, "split", None, "train, test or val. By default, every image.")
+COMMAND.flag(flags.DEFINE_string, "split", None, "One split, such as test. By default, all.")
 COMMAND.flag(flags.DEFINE_bool, "couplings", False, "Also write the couplings, which are large.")
 COMMAND.flag(flags.DEFINE_string, "output", "codes.npz", "The file to write.")
 

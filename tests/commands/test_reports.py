@@ -86,7 +86,7 @@ def test_the_benchmark_gives_each_form_its_own_worker(monkeypatch):
         jobs = []
         yield lambda *job: jobs.append(job) or jobs[0][1].request.hparams.get("implementation")
 
-    monkeypatch.setattr(timings, "_worker", worker)
+    monkeypatch.setattr(timings, "worker", worker)
     found = timings.plain_and_tuned(timings.Stopwatch(Request(), jit=False, repeats=1))
     assert [found[form]["peak_gigabytes"] for form in ("plain", "tuned")] == ["plain", None]
 
@@ -95,13 +95,19 @@ def test_the_benchmark_measures_both_forms_and_both_svms(run, monkeypatch):
     monkeypatch.setattr(timings.multiprocessing, "get_context", lambda _: FORKING)
     monkeypatch.setattr("experiments.families.framed.speed._IMAGES", 16)
     flags = ["--preset=tiny", "--repeats=1", "--train_size=200", "--test_size=100", "--run_steps=3"]
-    flags += ["--parts=step,run,svm,classes,search", "--classes=20"]
+    flags += [
+        "--parts=step,run,svm,classes,loading,search",
+        "--classes=20",
+        "--files=3",
+        "--rows=4",
+    ]
     command("benchmark", *flags, "--output=speed.json")
     results = json.loads(Path("speed.json").read_text())
     # Two convolutions, five routing products and the decoder, for 32 images.
     products = 2 * 1024 * 81 * 16 + 3 * (148 * 144 * 16 + 5 * 128 * 8 * 256 + 256 * 2112)
     assert results["step"]["step_gigaflops"] == pytest.approx(2 * 32 * products / 1e9)
     assert results["search"].keys() == {"9 views", "the frame alone"}
+    assert list(results["loading"]) == ["3 files", "30 files", "4 rows", "40 rows"]
     assert results["classes"]["accuracy"] > 0.9
     assert 0.1 < results["run"]["peak_gigabytes"] < 10
     assert results["svm"]["ours"]["accuracy"] == pytest.approx(
