@@ -46,13 +46,13 @@ def loosely(text: str) -> str:
 
 
 def in_column(cells: Iterable[str]) -> list[str]:
-    """The labels of a table's column. Where a program wrote 3 as 3.0, they are 3 again."""
+    """The labels of a table's column. Where a program wrote 3 as 3.0 or ３, it is 3 again."""
     cells = list(cells)
     names = {cell: spelled(cell) for cell in set(cells)}
     numbers = {
         cell: float(name.replace(",", "."))
         for cell, name in names.items()
-        if _WITH_POINT.fullmatch(name)
+        if _WITH_POINT.fullmatch(name) or (name.isdecimal() and not name.isascii())
     }
     others = (name for cell, name in names.items() if cell not in numbers)
     if all(number.is_integer() for number in numbers.values()) and all(map(_is_plain, others)):
@@ -134,7 +134,11 @@ def _without_stand_ins(
     if unlabelled is not None:
         stand_ins, withheld = everything & set(unlabelled), set(unlabelled) - everything
     else:
-        withheld = {role for role in found if _is_withheld(role, found, texts[role], where)}
+        withheld = {
+            role
+            for role, names in found.items()
+            if names.isdisjoint(run_classes) and _is_withheld(role, found, texts[role], where)
+        }
         rest = set().union(*(names for role, names in found.items() if role not in withheld))
         stand_ins = _stand_ins(rest, run_classes, where)
     notes = [
@@ -231,7 +235,7 @@ def _remarks(
         notes.append(f"These are different classes, as they are spelled: {some(twins)}.")
     train, test = present.get("train"), present.get("test")
     if train and test and (unseen := sorted(test - train)):
-        are_numbers = {all(loosely(name).isdecimal() for name in part) for part in (train, test)}
+        are_numbers = {all(_INTEGER.fullmatch(loosely(name)) for name in part) for part in (train, test)}
         if len(are_numbers) > 1 and train.isdisjoint(test):
             raise DataError(
                 f"{where} has the training labels {some(sorted(train))} and the test labels "

@@ -52,7 +52,9 @@ class Picture(NamedTuple):
 
     def pixels(self, ranges: Mapping[str, Range], ground: float | None) -> np.ndarray:
         """Opaque, as float32 [H, W, 1 or 3] in [0, 1]."""
-        image = pixels.scaled(self.values, ranges[scaling.depth_of(self.values.dtype)])
+        # Runs of format 1 have no range for floats, and judged each file alone.
+        ends = ranges.get(scaling.depth_of(self.values.dtype))
+        image = pixels.scaled(self.values, ends or (0, 1 if self.values.max() <= 1 else 255))
         image = 1 - image if self.white_is_zero else image
         if self.alpha is None:
             return image

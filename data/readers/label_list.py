@@ -37,7 +37,7 @@ def read(path: Path, request: Request) -> tuple[str, list[str]]:
     known = LABEL_HEADS | ({heading(wish)} if wish and not wish.isdecimal() else set())
     preamble = enumerate(rows[: csv_rows.PREAMBLE_ROWS])
     start = next((at + 1 for at, cells in preamble if not known.isdisjoint(map(heading, cells))), 0)
-    width = max(map(len, rows[start:]), default=0)
+    width = max(map(len, rows[max(start - 1, 0) :]), default=0)
     heads = (rows[start - 1] if start else []) + [""] * width
     columns = list(
         zip(*(cells + [""] * (width - len(cells)) for cells in rows[start:]), strict=True)

@@ -165,6 +165,8 @@ def decide_pixels(found: Mapping[str, Findings], request: Request, where: Path) 
     for each in found.values():
         seen[each.header.depth] += [each.ends] if each.ends else []
     extents = {depth: Extent.of(*np.transpose(ends or [(0, 0)])) for depth, ends in seen.items()}
+    if request.like.is_format_1 and not request.said.pixel_range:
+        extents.pop(scaling.FLOATS, None)
     # The user's range is for the deepest files. Any 8-bit pictures among those have their own.
     for_bytes = dataclasses.replace(
         request, said=request.said.updated(pixel_range=None) if len(extents) > 1 else request.said
@@ -175,11 +177,7 @@ def decide_pixels(found: Mapping[str, Findings], request: Request, where: Path) 
         )
         for depth, extent in extents.items()
     }
-    if (
-        (floats := scales.get(scaling.FLOATS))
-        and not floats.is_said
-        and not request.like.is_format_1
-    ):
+    if (floats := scales.get(scaling.FLOATS)) and not floats.is_said:
         _check_one_scale(found, floats.ends, where)
     ground, notes = _ground(found, request)
     return Pixels(

@@ -149,3 +149,9 @@ def test_a_run_of_format_1_keeps_the_reading_that_it_was_trained_on(folders, cla
     splits = data.load("set", like=like).splits
     np.testing.assert_equal({role: split.labels for role, split in splits.items()}, trained_on)
     assert next(iter(splits.values())).read([0]).max() == pytest.approx(255 * 16 / 65535)
+
+
+def test_a_run_of_format_1_keeps_its_withheld_labels_as_a_class():
+    np.savez("a.npz", x_train=IMAGES, y_train=LABELS, x_test=IMAGES[:2], y_test=[-1, -1])
+    like = DataRecord("a.npz", None, False, "", "", ["-1", "0", "1"], []).like
+    np.testing.assert_array_equal(data.load("a.npz", like=like).train.labels, LABELS + 1)

@@ -137,7 +137,7 @@ def test_bad_tables_name_the_place_and_the_cause(tmp_path, cause):
     [
         (["007", "7", "1e3", "1000", "NA", "0.5"], ("007", "7", "1000", "0.5", "1e3", "NA")),
         (["1.10", "1.1", "1.0"] * 2, ("1.0", "1.1", "1.10")),
-        (["2.0", "10.0", "2", "", "NaN", "10"], ("2", "10")),
+        (["2.0", "10.0", "２", "", "NaN", "10"], ("2", "10")),
     ],
 )
 def test_labels_are_text_unless_all_are_whole_numbers(tmp_path, spelled, classes):

@@ -148,6 +148,8 @@ def test_labels_beside_an_array(tmp_path, names):
     (tmp_path / f"{names[1]}.npy").unlink()
     (tmp_path / f"{names[1]}.csv").write_text(table("id;label", "{n};{kind}"), "utf-8")
     assert labels_of(tmp_path) == KINDS
+    (tmp_path / f"{names[1]}.csv").write_text(table("id;label", "{n};"))
+    assert data.load(str(tmp_path)).class_names is None
 
 
 def test_arrays_of_any_name_are_told_by_their_shapes(tmp_path):
