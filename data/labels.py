@@ -11,6 +11,7 @@ import numpy as np
 
 from data import roles
 from data.errors import DataError, some
+from data.reading import Reading
 from data.source import Request
 from data.split import NO_LABEL
 
@@ -38,10 +39,11 @@ def spelled(value: object) -> str:
 
 
 def loosely(text: str) -> str:
-    """What is left of a label without its case and its type: Oak is oak, and 03 is 3.0."""
+    """What is left of a label without its case and its type: Red_Oak is red oak, and 03 is 3.0."""
     text = unicodedata.normalize("NFKC", text).casefold()
     if re.fullmatch(r"[+-]?\d{1,15}(\.0*)?", text):
         return str(int(float(text)))
+    text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])", " ", text)
     return {"false": "0", "true": "1"}.get(text, text)
 
 
@@ -96,10 +98,7 @@ def number_classes(texts: Mapping[str, Texts], request: Request, where: object) 
     found = {role: set(part or ()) - {""} for role, part in texts.items()}
     if "unlabelled" in found:
         found["unlabelled"] = set()
-    unlabelled = request.said.unlabelled
-    if unlabelled is None:
-        unlabelled = request.like.unlabelled
-    found, notes = _without_stand_ins(found, texts, unlabelled, request.like.classes, where)
+    found, unlabelled, notes = _without_stand_ins(found, texts, request, where)
 
     known = dict.fromkeys(request.like.classes)
     spellings: dict[str, dict[str, str]] = {}
@@ -123,64 +122,77 @@ def _is_plain(text: str) -> bool:
 
 
 def _without_stand_ins(
-    found: dict[str, set[str]],
-    texts: Mapping[str, Texts],
-    unlabelled: list[str] | None,
-    run_classes: Collection[str],
-    where: object,
-) -> tuple[dict[str, set[str]], tuple[str, ...]]:
+    found: dict[str, set[str]], texts: Mapping[str, Texts], request: Request, where: object
+) -> tuple[dict[str, set[str]], list[str] | None, tuple[str, ...]]:
     """Drops the labels that only say that there is none."""
+    said, like = request.said.unlabelled, request.like
     everything = set().union(*found.values())
-    if unlabelled is not None:
-        stand_ins, withheld = everything & set(unlabelled), set(unlabelled) - everything
-    else:
-        withheld = {
-            role
-            for role, names in found.items()
-            if names.isdisjoint(run_classes) and _is_withheld(role, found, texts[role], where)
+    wishes = like.unlabelled if said is None else said
+    stand_ins = {name for name in everything if name in (wishes or ())}
+    stand_ins |= {
+        name
+        for wish in set(wishes or ()) - everything
+        for name in everything
+        if loosely(name) == loosely(wish)
+    }
+    withheld = {role for role in found if role in (wishes or ()) and role not in everything}
+    if said and not (stand_ins or withheld):
+        raise DataError(
+            f"{where} has no label {some(said)} for --unlabelled. "
+            f"It has {some(sorted(everything))}."
+        )
+    notes = []
+    # What was said of a run's own set is all there is to say. Another may have its own stand-ins.
+    if said is None and not (wishes is not None and like.place == str(where)):
+        withheld = {role for role in withheld if len(found[role]) == 1}
+        withheld |= {
+            r for r in found.keys() - withheld if _is_withheld(r, found, texts[r], like, where)
         }
         rest = set().union(*(names for role, names in found.items() if role not in withheld))
-        stand_ins = _stand_ins(rest, run_classes, where)
-    notes = [
+        stand_ins |= _stand_ins(rest - stand_ins, like.classes, where)
+        if doubtful := sorted(name for name in rest - stand_ins if name.casefold() in _GAPS):
+            notes.append(f"{some(doubtful)} is read as a class. If it is none, give --unlabelled.")
+    notes += [
         f"The labels of the {role} split ({some(sorted(found[role]))}) count as none."
-        for role in found
-        if role in withheld and found[role]
+        for role in sorted(withheld)
+        if found[role]
     ]
     if stand_ins:
         notes.append(f"The label {some(sorted(stand_ins))} counts as none (see --unlabelled).")
-    if unlabelled is None and (
-        doubtful := sorted(name for name in rest - stand_ins if name.casefold() in _GAPS)
-    ):
-        notes.append(f"{some(doubtful)} is read as a class. If it is none, give --unlabelled.")
     kept = {role: set() if role in withheld else names - stand_ins for role, names in found.items()}
-    return kept, tuple(notes)
+    return kept, wishes, tuple(notes)
 
 
-def _is_withheld(role: str, found: dict[str, set[str]], texts: Texts, where: object) -> bool:
+def _is_withheld(
+    role: str, found: dict[str, set[str]], texts: Texts, like: Reading, where: object
+) -> bool:
     """Whether one value, which is no class, fills a split's labels: −1, or test/unknown."""
     trained = set(map(loosely, found.get("train", ())))
     if role == "train" or not trained or len(found[role]) != 1:
         return False
     (only,) = map(loosely, found[role])
-    if (
-        only == "0"
-        and only in trained
-        and trained - {only}
-        and len(texts or ()) >= _FEWEST_STAND_INS
-    ):
+    is_settled = like.is_format_1 or like.unlabelled == []
+    if {only} == {"0"} < trained and len(texts or ()) >= _FEWEST_STAND_INS and not is_settled:
         raise DataError(
             f"Every {role} label of {where} is 0, which may be a class or a stand-in for labels "
             f"that were withheld. Give --unlabelled={role} to ignore them, or --unlabelled= to "
             "keep them."
         )
-    return only not in trained
+    return only not in trained and found[role].isdisjoint(like.classes)
 
 
 def _stand_ins(names: set[str], run_classes: Collection[str], where: object) -> set[str]:
     found = {name for name in names if roles.means_unlabelled(name) or name == "#N/A"}
+    if len(found) == 1 and len(names) == 2 and not run_classes and "#N/A" not in found:
+        raise DataError(
+            f"{where} has only the labels {' and '.join(sorted(names))}, which may be two classes. "
+            "Give --unlabelled= if they are, or else --labels=none."
+        )
     numbers = {int(name) for name in names if _INTEGER.fullmatch(name)}
     if all(map(_is_plain, names - found)) and (numbers or len(names) == 1):
         found |= {name for name in names if name.casefold() in _GAPS - {"unknown", "none"}}
+        if len(numbers) > 2 and sorted(numbers)[1] >= 0 and re.fullmatch("-9+", str(min(numbers))):
+            found.add(str(min(numbers)))
     # −1 is scikit-learn's mark for no label, and also one of two or three signed classes.
     if "-1" in names and "-1" not in run_classes and min(numbers) == -1:
         if numbers == {-1, 0, 1} and not run_classes:
@@ -235,7 +247,9 @@ def _remarks(
         notes.append(f"These are different classes, as they are spelled: {some(twins)}.")
     train, test = present.get("train"), present.get("test")
     if train and test and (unseen := sorted(test - train)):
-        are_numbers = {all(_INTEGER.fullmatch(loosely(name)) for name in part) for part in (train, test)}
+        are_numbers = {
+            all(_INTEGER.fullmatch(loosely(name)) for name in part) for part in (train, test)
+        }
         if len(are_numbers) > 1 and train.isdisjoint(test):
             raise DataError(
                 f"{where} has the training labels {some(sorted(train))} and the test labels "

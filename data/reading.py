@@ -98,7 +98,7 @@ def _splits(value: str | Mapping[str, Any] | Iterable[str]) -> dict[str, list[st
         pairs *= len(pairs) == len(_items(value))
     splits: dict[str, list[str]] = {}
     for role, name in pairs:
-        splits.setdefault(role, []).append(name.removeprefix("./").rstrip("/\\"))
+        splits.setdefault(role, []).append(re.split(r"[/\\]", name.rstrip("/\\"))[-1])
     names = [name for _, name in pairs]
     if "train" not in splits or set(splits) - set(ROLES) or len(set(names)) < len(names):
         raise DataError(

@@ -4,29 +4,34 @@ import fnmatch
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from data.errors import DataError, some
+from data.reading import ROLES
 from data.source import Request
+
+T = TypeVar("T")
 
 _WORDS = {
     "train": ("train", "training"),
     "test": ("test", "testing", "t10k", "eval", "evaluation", "holdout", "heldout"),
     "val": ("val", "valid", "validation", "dev", "devel", "development"),
 }
+_JOINED = re.compile(
+    r"(?<![a-z])([xy]?)(train|training|test|testing|val|valid|validation)"
+    r"([xy]|set|data|images|labels)?(?![a-z])"
+)
 _FILLERS = ("set", "sets", "data", "dataset", "images", "imgs", "split")
 _UNLABELLED = re.compile(
-    r"(un|not?|non|without|to|tobe)(label+(ed|s)?|sort(ed)?|annotat(ed?|ions?)|tag(ged)?)"
+    r"(un|not?|notyet|non|without|to|tobe)(label+(ed|s)?|sort(ed)?|annotat(ed?|ions?)|tag(ged)?)"
     r"|unsup(ervised)?|unclassified|uncategori[sz]ed|toclassify|todo"
 )
 
 
 def words(name: str) -> list[str]:
-    """The words and numbers of a name: TrainSet_2 has train, set and 2."""
+    """The words and numbers of a name: TrainSet_2, Xtrain and 20x20 have three, two and one."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    spaced = re.sub(
-        r"(train|test|val)(?=(ing|id|idation)?(set|data|images))(\2)?", r"\g<0> ", spaced
-    )
-    return re.findall(r"t10k|[^\W\d_]+|\d+", spaced)
+    return re.findall(r"t10k|\d+(?:x\d+)*|[^\W\d_]+", _JOINED.sub(r" \1 \2 \3 ", spaced))
 
 
 def role_of(name: str) -> str | None:
@@ -84,6 +89,14 @@ def check_all_found(splits: Mapping[str, list[str]], names: Collection[str], whe
             )
 
 
+def settled(members: Mapping[str, T]) -> dict[str, T]:
+    """val stands in for a missing test, and train alone is all."""
+    members = {role: members[role] for role in ROLES if role in members}
+    if "val" in members and "test" not in members:
+        members["test"] = members.pop("val")
+    return {"all": members["train"]} if list(members) == ["train"] else dict(members)
+
+
 def of_files(where: Path, names: Collection[str], request: Request) -> dict[str, str]:
     """Picks the one file or array of "all", or those of "train", "test" and perhaps more."""
     said, like = request.said.splits, request.like.splits
@@ -111,7 +124,7 @@ def of_files(where: Path, names: Collection[str], request: Request) -> dict[str,
                 "or say which is which, as in --splits=train=NAME,test=NAME."
             )
         roles = {"train": train[0], "test": test[0]}
-    return {"all": roles["train"]} if len(roles) == 1 else roles
+    return settled(roles)
 
 
 def as_stored(roles: Mapping[str, str]) -> dict[str, list[str]]:

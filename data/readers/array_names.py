@@ -10,7 +10,13 @@ import numpy as np
 from data import labels, roles
 from data.errors import DataError, some, unused_note
 from data.readers.arrays import Arrays
-from data.readers.name_twins import IMAGE_WORDS, LABEL_WORDS, are_twins, words_of
+from data.readers.label_names import (
+    IMAGE_WORDS,
+    LABEL_WORDS,
+    are_twins,
+    is_never_classes,
+    sounds_like_classes,
+)
 from data.reading import Reading
 from data.source import Request
 
@@ -78,7 +84,7 @@ def _images(path: Path, entries: Mapping[str, Entry], request: Request) -> dict[
         return {role: usual[role] for role in ("train", "test")}
     if len(usual) == 1 or len(entries) == 1:
         return {"all": next(iter(usual.values() or entries))}
-    unlike_labels = [key for key in entries if LABEL_WORDS.isdisjoint(words_of(key))]
+    unlike_labels = [key for key in entries if LABEL_WORDS.isdisjoint(roles.words(key))]
     shaped = [key for key in unlike_labels if _could_be_images(key, entries[key])]
     if not shaped:
         raise DataError(
@@ -96,7 +102,7 @@ def _loaded(entry: Entry) -> np.ndarray:
 
 
 def _could_be_images(key: str, entry: Entry) -> bool:
-    if not IMAGE_WORDS.isdisjoint(words_of(key)):
+    if not IMAGE_WORDS.isdisjoint(roles.words(key)):
         return entry.load().ndim > 1
     array = _loaded(entry)
     return array.ndim > 2 or (
@@ -113,36 +119,37 @@ def _labels(
     may_lack: bool,
 ) -> str | None:
     """The array that is named for these images, or else the only one that could be classes."""
-    role = roles.role_of(" ".join(words_of(key)))
-    own = [name for name in others if roles.role_of(" ".join(words_of(name))) == role or not role]
-    wish = request.said.label_column or request.like.label_column
-    if wish:
-        rest = roles.remainder(" ".join(words_of(wish)))
-        alike = [name for name in own if roles.remainder(" ".join(words_of(name))) == rest]
+    role = roles.role_of(key)
+    own = [name for name in others if roles.role_of(name) == role or not role]
+    said, like = request.said.label_column, request.like.label_column
+    if wish := said or like:
+        alike = [name for name in own if roles.remainder(name) == roles.remainder(wish)]
         if alike:
             return wish.lower() if wish.lower() in alike else alike[0]
-        if request.said.label_column and not may_lack and not _has_table(request):
-            listed = some(sorted(others), 12) or "no others"
-            raise DataError(f"{path} has no array {wish} for --label_column. It has {listed}.")
-    twins = [name for name in others if are_twins(key, name)]
+        if said and own and not may_lack and request.said.labels in (None, "auto"):
+            listed = some(sorted(others), 12)
+            raise DataError(f"{path} has no array {said} for --label_column. It has {listed}.")
+    twins = [name for name in others if are_twins(key, name) and _is_filled(others[name])]
     if twins:  # Beside y, `classes` holds the names of the classes.
         return min(twins, key=lambda name: ("classes" in name, "label" not in name, -len(name)))
     shape = images.load().shape
     fitting = [name for name in own if _could_be_classes(name, _loaded(others[name]), shape)]
-    named = [name for name in fitting if not LABEL_WORDS.isdisjoint(words_of(name))]
-    if len(named or fitting) > 1:
+    named = [name for name in fitting if sounds_like_classes(name)]
+    if len(named or fitting) > 1 or (fitting and not named and not fitting[0].startswith("arr_")):
         raise DataError(
-            f"{path} has several arrays that could be the labels ({some(named or fitting, 12)}). "
+            f"It is not clear whether {path} has labels in {some(named or fitting, 12)}. "
             f"Choose with --label_column={(named or fitting)[0]}, or give --labels=none."
         )
     return next(iter(named or fitting), None)
 
 
-def _has_table(request: Request) -> bool:
-    return request.said.labels not in (None, "auto")
+def _is_filled(entry: Entry) -> bool:
+    return entry.load().size > 0
 
 
 def _could_be_classes(name: str, array: np.ndarray, image_shape: tuple[int, ...]) -> bool:
+    if is_never_classes(name):
+        return False
     if array.ndim == 2 and 1 in array.shape:
         array = array.ravel()
     if array.ndim not in (1, 2) or len(array) not in (image_shape[0], image_shape[-1]):
@@ -151,4 +158,4 @@ def _could_be_classes(name: str, array: np.ndarray, image_shape: tuple[int, ...]
         return labels.is_one_hot(array)
     if array.dtype.kind == "f" and (array[np.isfinite(array)] % 1).any():
         return False
-    return not LABEL_WORDS.isdisjoint(words_of(name)) or 1 < len(np.unique(array)) < len(array)
+    return sounds_like_classes(name) or 1 < len(np.unique(array)) < len(array)

@@ -37,8 +37,9 @@ def to_contents(
     notes: tuple[str, ...] = (),
 ) -> Contents:
     """`reading` has what the format's reader has decided already."""
-    parts, reading = _with_listed_labels(where, parts, request, reading)
     images, layout = _as_images(parts, request)
+    if request.wants_labels:
+        parts, reading = _with_listed_labels(where, parts, images, request, reading)
     texts = {
         role: labels.in_array(part.labels, len(images[role]), part.labels_name)
         if part.labels is not None and request.wants_labels
@@ -72,18 +73,22 @@ def to_contents(
 
 
 def _with_listed_labels(
-    where: Path, parts: Mapping[str, Arrays], request: Request, reading: Reading
+    where: Path,
+    parts: Mapping[str, Arrays],
+    images: Mapping[str, np.ndarray],
+    request: Request,
+    reading: Reading,
 ) -> tuple[dict[str, Arrays], Reading]:
-    """Gives the first split the labels of a table, where it has one."""
-    role, part = next(iter(parts.items()))
-    table = label_list.find(where, part.file, request, is_wanted=part.labels is None)
-    if table is None:
-        return dict(parts), reading
-    column, texts = label_list.read(table, request)
-    listed = part._replace(labels=np.array(texts), labels_name=str(table))
-    is_given = request.said.labels not in (None, "auto") or request.like.labels == str(table)
-    decided = reading.updated(labels=str(table) if is_given else "auto", label_column=column)
-    return {**parts, role: listed}, decided
+    """Gives the first split the table that the user names, and any with no labels its own."""
+    given, labelled = label_list.given(where, request), dict(parts)
+    tables = {role: label_list.beside(p.file) for role, p in parts.items() if p.labels is None}
+    tables |= {next(iter(parts)): given} if given else {}
+    for role, table in tables.items():
+        if table:
+            column, texts = label_list.read(table, len(images[role]), request)
+            labelled[role] = parts[role]._replace(labels=np.array(texts), labels_name=str(table))
+            reading = reading.updated(labels=str(given or "auto"), label_column=column)
+    return labelled, reading
 
 
 def _as_images(parts: Mapping[str, Arrays], request: Request) -> tuple[dict[str, np.ndarray], str]:
@@ -92,7 +97,7 @@ def _as_images(parts: Mapping[str, Arrays], request: Request) -> tuple[dict[str,
     for role, part in parts.items():
         rank = part.images.ndim
         count = None if part.labels is None else _label_count(part.labels)
-        if part.is_text:
+        if part.is_text and part.labels is not None and not request.said.axes:
             layouts[rank] = "NP"
         elif rank not in layouts or (rank == 4 and not request.said.axes) or not part.images.size:
             layouts[rank] = axes.decide(part.images, count, request, part.images_name)
@@ -132,14 +137,15 @@ def _scales(
 
 def _depth(part: Arrays) -> str:
     depth = scaling.depth_of(part.images.dtype)
-    return scaling.INTEGERS if part.is_text and depth == scaling.BYTES else depth
+    return scaling.INTEGERS if part.is_text and depth != scaling.FLOATS else depth
 
 
 def _extent(images: np.ndarray, where: str) -> Extent:
-    lows, highs = [], []
+    lows, highs, peaks = [], [], []
     for chunk in chunks(images):
         lows.append(chunk.min())
         highs.append(chunk.max(axis=(1, 2, 3)))
+        peaks.append(scaling.peaks(chunk, highs[-1]))
         if not np.isfinite([lows[-1], highs[-1].max()]).all():
             index = sum(map(len, highs[:-1])) + np.isfinite(chunk).all(axis=(1, 2, 3)).argmin()
             raise DataError(
@@ -148,4 +154,4 @@ def _extent(images: np.ndarray, where: str) -> Extent:
             )
         if images.dtype == np.uint8 and highs[-1].max() > 127:
             return Extent(0, 255, 255)  # Nothing further on can change the reading.
-    return Extent.of(lows, np.concatenate(highs))
+    return Extent.of(lows, np.concatenate(highs), np.concatenate(peaks))

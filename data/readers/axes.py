@@ -14,6 +14,7 @@ _MOST_COLOURS = 4
 _SMOOTH, _ROUGH = 0.7, 0.8
 _SAMPLED_VALUES = 1 << 15
 _THUMBNAIL_SIDE = 16
+_FLAT_COLOUR = ("NCP", "NPC")  # As CIFAR has its images, with three colours in each row.
 
 
 def square_side(pixel_count: int) -> int | None:
@@ -30,7 +31,7 @@ def decide(array: np.ndarray, label_count: int | None, request: Request, where: 
     if said := request.said.axes:
         return said
     like = request.like
-    inherited = like.axes if like.axes and len(like.axes) == array.ndim else None
+    inherited = like.axes if like.axes and _rank(like.axes) == array.ndim else None
     if inherited and like.place and where.startswith(like.place):
         return inherited
     options = _by_shape(array.shape)
@@ -54,6 +55,8 @@ def decide(array: np.ndarray, label_count: int | None, request: Request, where: 
 
 def as_images(array: np.ndarray, axes: str, where: str) -> np.ndarray:
     """A view of the array as [N, H, W, C]."""
+    if axes in _FLAT_COLOUR and array.ndim == 2 and array.shape[1] % 3 == 0:
+        array = array.reshape(len(array), *((3, -1) if axes == "NCP" else (-1, 3)))
     side = square_side(array.shape[axes.index("P")]) if "P" in axes[: array.ndim] else None
     if len(axes) != array.ndim or ("P" in axes and not side):
         raise DataError(
@@ -82,6 +85,10 @@ def as_images(array: np.ndarray, axes: str, where: str) -> np.ndarray:
     return array
 
 
+def _rank(axes: str) -> int:
+    return len(axes) - (axes in _FLAT_COLOUR)
+
+
 def _count(array: np.ndarray, axes: str) -> int:
     return array.shape[axes.index("N")] if "N" in axes else 1
 
@@ -89,7 +96,9 @@ def _count(array: np.ndarray, axes: str) -> int:
 def _by_shape(shape: tuple[int, ...]) -> list[str]:
     """The readings that a shape allows, the usual one first."""
     if len(shape) == 2:
-        return ["NP", "HW"] if square_side(shape[1]) else ["HW"]
+        rows, columns = map(square_side, shape)
+        flat = ["NP"] if columns else ["NCP", "NPC"] * bool(square_side(shape[1] // 3))
+        return [*flat, "HW", *["PN"] * bool(rows and rows > _MOST_COLOURS)]
     if len(shape) == 3:
         if shape[2] <= _MOST_COLOURS:
             return ["HWC"]
@@ -105,22 +114,24 @@ def _by_shape(shape: tuple[int, ...]) -> list[str]:
         return ["NHWC"]
     if first != middle == last:
         return ["NCHW"]
-    return ["HWCN"] if count == first and middle <= _MOST_COLOURS else []
+    return ["HWCN"] if middle <= _MOST_COLOURS < min(count, first) else []
 
 
 def _by_pixels(array: np.ndarray, options: list[str]) -> list[str]:
     """The readings that the pixels leave. A lone one that they do not bear out is left in doubt."""
     is_smooth = [_roughness(array, axis) < _SMOOTH for axis in (0, 1)]
     rows, columns = array.shape[:2]
-    if options == ["NP", "HW"]:
-        side = math.isqrt(columns)
-        # In a flattened square, the pixel a whole side on is the one below.
-        if side > 2 and _difference(array, 1, side) < 0.9 * _difference(array, 1, side // 2 + 1):
+    if array.ndim == 2:
+        if "NP" in options and _wraps(array, 1):
             return ["NP"]
-        if all(is_smooth) and side > 2:
+        if "PN" in options and is_smooth[0] and _wraps(array, 0):
+            return ["PN"]
+        side = math.isqrt(columns)
+        if "HW" in options and all(is_smooth) and side > 2:
             return ["HW"]
         has_picture_shape = columns / 2 <= rows <= 2 * columns and 4 < side <= _THUMBNAIL_SIDE
-        return options if has_picture_shape or (rows == columns and side > 4) else ["NP"]
+        is_doubtful = "HW" in options and (has_picture_shape or (rows == columns and side > 4))
+        return ["NP"] if "NP" in options and not is_doubtful else [*options, ""]
     if options == ["NHW", "HWN"]:
         along_last = _roughness(array, 2)
         if all(is_smooth) and along_last > _ROUGH:
@@ -129,6 +140,14 @@ def _by_pixels(array: np.ndarray, options: list[str]) -> list[str]:
             return ["NHW"]
         return ["NHW"] if along_last < _SMOOTH and not is_smooth[0] else options
     return options if all(is_smooth) else [*options, ""]
+
+
+def _wraps(array: np.ndarray, axis: int) -> bool:
+    """Whether an axis is a flattened square, in which the pixel a side on is the one below."""
+    side = math.isqrt(array.shape[axis])
+    return side > 2 and _difference(array, axis, side) < 0.9 * _difference(
+        array, axis, side // 2 + 1
+    )
 
 
 def _difference(array: np.ndarray, axis: int, lag: int) -> float:

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import itertools
+import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
@@ -20,6 +21,7 @@ PREAMBLE_ROWS = 30
 # A few words among numbers are too little to tell more code pages apart.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SAMPLE_BYTES = 1 << 17
+_DAMAGE = (csv.Error, UnicodeError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 
 
 class Row(NamedTuple):
@@ -45,7 +47,7 @@ def opened(file: File) -> Iterator[io.TextIOWrapper]:
             if encoding == "Windows-1252" and not sample.decode(errors="ignore").isascii():
                 raise UnicodeError("some of it is UTF-8, and some is not")
             yield io.TextIOWrapper(stream, encoding or "utf-8")
-    except (csv.Error, UnicodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise DataError(
             f"{file.path} is damaged or is not CSV text ({reason(error)}). "
             "Save it again as UTF-8 CSV."

@@ -12,7 +12,7 @@ import numpy as np
 from data import labels, roles
 from data.errors import DataError, unused_note
 from data.fingerprints import chunks
-from data.readers import arrays, csv_columns, csv_rows, csv_values, files
+from data.readers import arrays, csv_columns, csv_rows, csv_values, files, label_list
 from data.readers.csv_columns import Columns, number
 from data.readers.csv_values import Form, is_numeric
 from data.readers.files import File
@@ -21,7 +21,6 @@ from data.reading import Reading
 from data.source import Contents, Request
 
 _SNIFFED_LINES = 50
-_FEWEST_PIXELS = 64
 _BLOCK_LETTERS = 1 << 22
 
 
@@ -35,21 +34,11 @@ def matches(path: Path) -> bool:
     return csv_rows.matches(path.name)
 
 
-def is_wide(path: Path) -> bool:
-    """Whether its rows are long enough to hold images, and not just notes on some."""
-    try:
-        with csv_rows.opened(File.at(path)) as text:
-            head = list(itertools.islice(text, _SNIFFED_LINES))
-            rows = csv_rows.parse(head, csv_rows.likeliest_delimiter(head))
-            return any(len(row.cells) >= _FEWEST_PIXELS and is_numeric(row.cells) for row in rows)
-    except DataError:
-        return False
-
-
 def read(path: Path, request: Request) -> Contents:
     """Reads one file, or a folder such as train.csv and test.csv."""
     found = [each for each in files.data_files(path) if matches(each)] if path.is_dir() else [path]
-    paths = {each.name: each for each in found}
+    lists = {label_list.beside(each) for each in found} if path.is_dir() else ()
+    paths = {each.name: each for each in found if each not in lists}
     chosen = roles.of_files(path, paths, request)
     tables: dict[str, _Table] = {}
     end = None
@@ -107,7 +96,8 @@ def _read_table(path: Path, request: Request, is_test: bool, first_column: str |
 
 def _name_of(columns: Columns, header: list[str] | None) -> str:
     assert columns.label is not None
-    return (header and header[columns.label].strip("# ")) or str(columns.label + 1)
+    place = {0: "first", columns.width - 1: "last"}.get(columns.label, str(columns.label + 1))
+    return (header and header[columns.label].strip("# ")) or place
 
 
 def _as_in_format_1(text: str) -> str:

@@ -39,7 +39,7 @@ def find(file: File, names: FileNames, request: Request, is_given: bool) -> tupl
     if not candidates:
         raise NamesNoFiles(
             f"No column of {file.path} names any image of the set, such as {names.images[0].name}. "
-            "Check --labels and --dataset."
+            "Correct its names, or give --labels another table or none."
         )
     best = max(candidates, key=lambda each: each.merit)
     rivals = [each for each in candidates if each.delimiter == best.delimiter]

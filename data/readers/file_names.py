@@ -26,7 +26,9 @@ class FileNames:
 
     def __init__(self, images: Sequence[File], members: Mapping[str, Sequence[int]]) -> None:
         self.images = images
-        self.role_of = {index: role for role, indices in members.items() for index in indices}
+        self._role_of = {index: role for role, indices in members.items() for index in indices}
+        self._roles = set(members)
+        self._folders: dict[tuple, dict[str, list[int]]] = {}
         self._exact: dict[Parts, list[int]] = collections.defaultdict(list)
         self._loose: dict[Parts, list[int]] = collections.defaultdict(list)
         for index, file in enumerate(images):
@@ -51,6 +53,27 @@ class FileNames:
                 return Match(found, closeness)
             elsewhere = elsewhere if elsewhere.images else Match(found, 1)
         return elsewhere
+
+    def narrowed(
+        self, namesakes: Sequence[int], cells: Sequence[str], home: Parts, role: str | None
+    ) -> Sequence[int]:
+        """Those in a row's split, in any folder that its cells name, and below the table's `home`.
+
+        So a training row whose own file has gone does not label the test file of that name.
+        """
+        role = role if role in self._roles else None
+        key = id(namesakes), role
+        if key not in self._folders:  # Or a name that all the files share would be quadratic.
+            by_folder = self._folders[key] = collections.defaultdict(list)
+            for index in namesakes:
+                if role in (None, self._role_of.get(index)):
+                    for folder in {"/", *self.images[index].parts[:-1]}:
+                        by_folder[folder].append(index)
+        folders = self._folders[key]
+        names = {name for name in map(spelled, cells) if name in folders}
+        found = min((folders[name] for name in sorted(names)), key=len, default=folders["/"])
+        found = [i for i in found if names.issubset(self.images[i].parts)] or found
+        return [i for i in found if self.images[i].parts[: len(home)] == home] or found
 
 
 def has_image_suffix(cell: str) -> bool:

@@ -46,7 +46,11 @@ def read(root: Path, found: Sequence[File], request: Request) -> Contents:
     if not {"train", "all"} & set(members):
         raise survey.Damaged(root, faults, is_all=True)
     texts = {role: [labelling.labels.get(i, "") for i in each] for role, each in members.items()}
-    classes = labels.number_classes(_without_foreign_test(texts, labelling.reading), request, root)
+    foreign = _foreign_test_folders(texts, labelling.reading, request)
+    texts |= {"test": []} if foreign else {}
+    classes = labels.number_classes(
+        texts if request.wants_labels else dict.fromkeys(texts), request, root
+    )
     pixels = survey.decide_pixels(findings, request, root)
 
     sizes = collections.Counter(each.header.size for each in findings.values())
@@ -63,6 +67,11 @@ def read(root: Path, found: Sequence[File], request: Request) -> Contents:
         skipped.setdefault(f"they cannot be read ({fault})", []).append(name)
     skipped = {why: names for why, names in skipped.items() if names}
     notes = [f"Skipped, as {why}: {some(names)}." for why, names in skipped.items()]
+    if foreign:
+        notes.append(
+            f"The test folders ({some(foreign)}) name no training class, so they count as no "
+            "labels. To keep them, give --unlabelled=."
+        )
     if "val" in splits:
         notes.append(
             "The validation split is encoded and never scored. If it has labels, it is not trained "
@@ -73,7 +82,6 @@ def read(root: Path, found: Sequence[File], request: Request) -> Contents:
         classes.names,
         notes=(*notes, *layout.notes, *labelling.notes, *classes.notes, *pixels.notes),
         reading=labelling.reading.updated(
-            splits=layout.splits or request.said.splits or _none_if_said(request),
             unlabelled=classes.unlabelled,
             pixel_range=pixels.said_range,
             skip_damaged=skip_damaged,
@@ -89,10 +97,6 @@ def read(root: Path, found: Sequence[File], request: Request) -> Contents:
     )
 
 
-def _none_if_said(request: Request) -> dict | None:
-    return {} if {} in (request.said.splits, request.like.splits) else None
-
-
 def _check_heic(root: Path, images: Sequence[File]) -> None:
     """These are not damaged, and skipping them would change the set once the reader is there."""
     names = [file.name for file in images if file.suffix in image_files.HEIC_SUFFIXES]
@@ -100,13 +104,18 @@ def _check_heic(root: Path, images: Sequence[File]) -> None:
         raise DataError(f"{root} has HEIC pictures ({some(names)}). {image_files.HEIC_CURE}.")
 
 
-def _without_foreign_test(texts: dict[str, list[str]], reading: Reading) -> dict[str, labels.Texts]:
+def _foreign_test_folders(
+    texts: Mapping[str, list[str]], reading: Reading, request: Request
+) -> list[str]:
     """Folders of test images that name no training class are batches, and no classes."""
-    train, test = (
-        set(map(labels.loosely, set(texts.get(r, ())) - {""})) for r in ("train", "test")
+    train, test = (set(texts.get(role, ())) - {""} for role in ("train", "test"))
+    train |= set() if request.like.is_format_1 else set(request.like.classes)
+    is_said = request.said.unlabelled is not None or request.like.unlabelled is not None
+    if is_said or reading.labels != "folders" or not train or len(test) < 2:
+        return []
+    return (
+        sorted(test) if {*map(labels.loosely, train)}.isdisjoint(map(labels.loosely, test)) else []
     )
-    is_foreign = reading.labels == "folders" and train and len(test) > 1 and train.isdisjoint(test)
-    return {role: None if is_foreign and role == "test" else part for role, part in texts.items()}
 
 
 def _digests(files: Sequence[File], findings: Mapping[str, survey.Findings]) -> dict[str, bytes]:

@@ -17,9 +17,12 @@ from data.readers.files import Parts
 from data.source import Request
 
 Splits = dict[str, list[str]]  # The folders of each role.
+Notes = tuple[str, ...]
 
 # Of two splits whose names say nothing, one this much larger is for training.
-_CLEARLY_LARGER = 1.5
+_CLEARLY_LARGER = 2
+# Subfolders that any class may have.
+_PARTS = {"images", "image", "imgs", "masks", "mask", "raw", "thumbnails", "annotations"}
 _CURE = (
     "Say which are splits, as in --splits=train=NAME,test=NAME, or give --splits=none if they "
     "are classes."
@@ -30,7 +33,7 @@ class Layout(NamedTuple):
     members: dict[str, list[int]]  # The images of each role, by their place in the list.
     folders: dict[int, str]  # The class folder of each of those images, or "".
     splits: Splits
-    notes: tuple[str, ...]
+    notes: Notes
 
 
 class _Folder(NamedTuple):
@@ -42,10 +45,11 @@ def find(root: Path, paths: Sequence[Parts], request: Request) -> Layout:
     """`paths` are those of the images below `root`."""
     classes = set(map(loosely, request.like.classes))
     said = {name for names in (request.said.splits or {}).values() for name in names}
-    wrapping = _wrapping_depth(paths, classes | set(map(loosely, said)))
-    paths = [path[wrapping:] for path in paths]
-    splits, depth = _decide(root, paths, request)
+    paths = _unwrapped(paths, classes | set(map(loosely, said)))
+    splits, depth, notes = _decide(root, paths, request)
     if not splits:
+        if request.said.splits is None and not classes and request.wants_labels:
+            _check_for_copy(root, paths)
         return Layout({"all": list(range(len(paths)))}, _class_folders(paths), {}, ())
 
     role_of = {name: role for role, names in splits.items() for name in names}
@@ -56,9 +60,7 @@ def find(root: Path, paths: Sequence[Parts], request: Request) -> Layout:
             inside[path[depth]][index] = path[:depth] + path[depth + 1 :]
     folders: dict[int, str] = {}
     for name in sorted(inside, key=lambda name: role_of[name] != "train"):
-        own = list(inside[name].values())
-        wrapping = _wrapping_depth(own, classes, keep_last=name)
-        found = _class_folders([path[wrapping:] for path in own])
+        found = _class_folders(_unwrapped(list(inside[name].values()), classes, split=name))
         folders |= zip(inside[name], found.values(), strict=True)
         classes |= set(map(loosely, set(found.values())))
     members = {
@@ -66,75 +68,96 @@ def find(root: Path, paths: Sequence[Parts], request: Request) -> Layout:
         for role, names in splits.items()
     }
     left_out = ["/".join(path[: depth + 1]) for i, path in enumerate(paths) if i not in folders]
-    notes = unused_note(left_out, ())
+    notes += unused_note(left_out, ())
     if "val" in members and "test" not in members:
-        members["test"] = members.pop("val")
         notes += (f"The folder {some(splits['val'])} serves as the test split.",)
-    if list(members) == ["train"]:
-        members = {"all": members["train"]}
-    return Layout(members, folders, splits, notes)
+    return Layout(roles.settled(members), folders, splits, notes)
 
 
 def _class_folders(paths: Sequence[Parts]) -> dict[int, str]:
     return {index: spelled(path[0]) if path[1:] else "" for index, path in enumerate(paths)}
 
 
-def _wrapping_depth(
-    paths: Sequence[Parts], classes: Collection[str], keep_last: str | None = None
-) -> int:
-    """How many folders enclose everything, as unpacking an archive leaves them.
+def _unwrapped(
+    paths: Sequence[Parts], classes: Collection[str], split: str | None = None
+) -> Sequence[Parts]:
+    """Drops the folders that only enclose the others, as unpacking an archive leaves them.
 
-    Within the split `keep_last`, a folder of images alone is a class unless it repeats that name.
+    Loose images and unlabelled ones may lie beside such a folder. Within a `split`, a folder of
+    images alone is a class unless it repeats the split's name.
     """
-    depth = 0
-    while all(len(path) > depth + 1 and path[depth] == paths[0][depth] for path in paths):
-        name = paths[0][depth]
-        is_last = keep_last not in (None, name) and all(len(path) == depth + 2 for path in paths)
-        if loosely(name) in classes or is_last:
-            break
-        depth += 1
-    return depth
+    while True:
+        names = _names_at(paths, 0)
+        names = {name for name in names if not roles.means_unlabelled(name)} or names
+        if len(names) != 1:
+            return paths
+        (name,) = names
+        inside = [path for path in paths if path[0] == name and path[1:]]
+        is_last, is_alone = all(len(path) == 2 for path in inside), len(inside) == len(paths)
+        if loosely(name) in classes or (is_last and not (is_alone and split in (None, name))):
+            return paths
+        paths = [path[1:] if path[0] == name and path[1:] else path for path in paths]
+
+
+def _check_for_copy(root: Path, paths: Sequence[Parts]) -> None:
+    """Some downloads hold themselves again, beside their classes."""
+    top = _names_at(paths, 0)
+    nested = {path[:2] for path in paths if path[2:] and path[1] in top and path[1] != path[0]}
+    for name, count in collections.Counter(outer for outer, _ in nested).items():
+        if count == len(top) - 1 > 1:
+            raise DataError(
+                f"In {root}, {name} holds the same folders as lie beside it, so it looks like a "
+                "copy. Give --dataset that folder alone, or give --splits=none if it is a class."
+            )
 
 
 def _names_at(paths: Iterable[Parts], depth: int) -> set[str]:
     return {path[depth] for path in paths if len(path) > depth + 1}
 
 
-def _decide(root: Path, paths: Sequence[Parts], request: Request) -> tuple[Splits, int]:
+def _decide(root: Path, paths: Sequence[Parts], request: Request) -> tuple[Splits, int, Notes]:
     """The splits, and their depth: 0 above the class folders, or 1 within each of them."""
-    said, like, top = request.said.splits, request.like, _names_at(paths, 0)
+    said, like = request.said.splits, request.like
+    top, inner = _names_at(paths, 0), _names_at(paths, 1)
     if said == {} or (said is None and like.splits == {} and like.labels != "folders"):
-        return {}, 0
+        return {}, 0, ()
     if said is None and like.is_format_1:
-        return _splits_of_format_1(top), 0
-    for depth in (0, 1):
-        names = _names_at(paths, depth)
+        return _splits_of_format_1(top), 0, ()
+    for depth, names in enumerate((top, inner)):
         found = roles.matching(said or like.splits or {}, names)
         if said and found:
             roles.check_all_found(said, names, root)
         if "train" in found and (said or found.keys() == (like.splits or {}).keys()):
-            return found, depth
-    roles.check_all_found(said or {}, top, root)
-    if 2 * len(set(map(loosely, top)) & set(map(loosely, like.classes))) > len(top):
-        return {}, 0
+            return found, depth, ()
+    classes = set(map(loosely, like.classes))
+    are_classes = [
+        2 * sum(loosely(n) in classes for n in each) > len(each) for each in (top, inner)
+    ]
+    if said or are_classes == [True, False]:  # What was said may be in a table.
+        return {}, 0, ()
+    named = roles.by_name(inner)
+    if "train" in named and len(named) == len(inner) > 1 and not any(map(roles.role_of, top)):
+        return {role: [name] for role, name in named.items()}, 1, ()
 
     within = collections.defaultdict(list)
     for path in paths:
         if path[1:]:
             within[path[0]].append(path[1:])
     folders = {
-        name: _Folder(len(own), set(map(loosely, _names_at(own, _wrapping_depth(own, (), name)))))
+        name: _Folder(len(own), set(map(loosely, _names_at(_unwrapped(own, (), name), 0))) - _PARTS)
         for name, own in within.items()
     }
-    inner = _names_at(paths, 1)
-    named = roles.by_name(inner)
-    if "train" in named and len(named) == len(inner) > 1 and not any(map(roles.role_of, top)):
-        return {role: [name] for role, name in named.items()}, 1
     chosen = _by_structure(root, folders) or _by_names(root, folders)
     splits = {role: [name] for role, name in chosen.items()}
     if splits and (more := sorted(filter(_holds_unlabelled, top - set(chosen.values())))):
         splits["unlabelled"] = more
-    return splits, 0
+    if chosen and not any(map(roles.role_of, chosen.values())):
+        note = (
+            f"{chosen['train']} is taken for the training split and {chosen['test']} for the test "
+            "split. If they are classes, give --splits=none."
+        )
+        return splits, 0, (note,)
+    return splits, 0, ()
 
 
 def _holds_unlabelled(name: str) -> bool:
@@ -180,7 +203,7 @@ def _by_names(root: Path, folders: dict[str, _Folder]) -> dict[str, str]:
     named = roles.by_name(folders)
     others = [name for name in folders if not roles.role_of(name) and not _holds_unlabelled(name)]
     if "train" not in named or len(named) < 2:
-        if len(folders) > 1 and all(map(roles.role_of, folders)):
+        if len(set(map(roles.role_of, folders))) > 1 and all(map(roles.role_of, folders)):
             raise DataError(f"It is not clear which folder of {root} is for training. {_CURE}")
         is_trained_on = list(named) == ["train"] and not roles.remainder(named["train"])
         return named if is_trained_on and not others and len(folders) > 1 else {}

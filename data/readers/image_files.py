@@ -40,7 +40,6 @@ class Header(NamedTuple):
     size: Size  # Upright.
     depth: str
     may_have_colour: bool
-    may_be_transparent: bool
 
 
 class Picture(NamedTuple):
@@ -100,9 +99,10 @@ def header_of(image: Image.Image) -> Header:
     tagged = image.format != "TIFF" and image.info.get("exif")
     if tagged and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
         width, height = height, width
-    depth = {"F": scaling.FLOATS, "I": scaling.INTEGERS}.get(image.mode[0], scaling.BYTES)
+    depths = {"F": scaling.FLOATS, "I": scaling.INTEGERS, "I;": scaling.SHORTS}
+    depth = depths.get(image.mode[:2], scaling.BYTES)
     is_grey = depth != scaling.BYTES or image.mode in ("1", "L", "LA")
-    return Header((height, width), depth, not is_grey, image.has_transparency_data)
+    return Header((height, width), depth, not is_grey)
 
 
 def picture_of(image: Image.Image) -> Picture:

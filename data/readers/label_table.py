@@ -9,27 +9,21 @@ import numpy as np
 
 from data import labels, limits, roles
 from data.errors import DataError, some
-from data.readers import csv_rows, file_column
+from data.readers import csv_rows, file_column, table_splits
 from data.readers.csv_columns import FILE_HEADS, LABEL_HEADS, chosen_column, heading
 from data.readers.csv_rows import Row
-from data.readers.file_names import FileNames, Match, has_image_suffix
+from data.readers.file_names import FileNames, has_image_suffix
 from data.readers.files import File
+from data.readers.label_names import is_never_classes, sounds_like_classes
 from data.source import Request
-
-_NO_CLASSES = re.compile(
-    r"|id|index|unnamed.*|.*(width|height|size|bytes|date|time|url|licen[cs]e|notes?|comments?"
-    r"|remarks?|caption|description|confidence|score|author|format|hash|md5)"
-)
-
-
-class UnclearColumn(DataError):
-    """Several columns could be the labels."""
 
 
 class Table(NamedTuple):
     file: File
     labels: dict[int, str]  # By the image's index.
-    roles: dict[int, str]
+    splits: dict[int, str]  # The name of each image's split: in a column, or the table's own.
+    has_split_column: bool
+    columns: list[str]
     file_column: str
     label_column: str | None
     notes: tuple[str, ...]
@@ -61,15 +55,18 @@ def read(file: File, names: FileNames, request: Request, is_given: bool) -> Tabl
         notes = csv_rows.encoding_note(
             file, text, (cell for row in grid.rows for cell in row.cells)
         )
-    split_column = next((n for n in range(len(grid.heads)) if _holds_roles(grid.column(n))), None)
-    own_role = roles.role_of(file.parts[-1].partition(".")[0])
-    row_roles = [own_role] * len(grid.rows)
+    columns = [grid.column(number) for number in range(len(grid.heads))]
+    others = [[] if number == column else cells for number, cells in enumerate(columns)]
+    split_column = table_splits.column_of(grid.heads, others, request)
+    splits = [file.parts[-1]] * len(grid.rows)
     if split_column is not None:
-        row_roles = [roles.role_of(cell) for cell in grid.column(split_column)]
-    images = _images_of_rows(file, grid, column, names, row_roles)
+        splits = table_splits.names_in(grid.heads[split_column], columns[split_column])
+    images = _images_of_rows(file, grid, column, names, splits)
     named = len(set(images) - {None})
     if not is_given and 2 * named < min(len(set(grid.column(column))), len(names.images)):
-        raise file_column.NamesNoFiles(f"{file.path} names few of the images.")
+        raise file_column.NamesNoFiles(
+            f"Few of the files that {file.path} names are here. To use it, give it as --labels."
+        )
 
     label_column, texts = _labels(file, grid, {column, split_column}, request, is_given)
     found: dict[int, str] = {}
@@ -82,8 +79,10 @@ def read(file: File, names: FileNames, request: Request, is_given: bool) -> Tabl
     cells = zip(grid.column(column), images, strict=True)
     if absent := [cell.strip() for cell, image in cells if image is None and cell.strip()]:
         notes += (f"{file.name} names files that are not in the set: {some(absent)}.",)
-    parts = {i: role for i, role in zip(images, row_roles, strict=True) if i is not None and role}
-    return Table(file, found, parts, grid.name(column), label_column, notes)
+    split_of = {i: name for i, name in zip(images, splits, strict=True) if i is not None}
+    heads = [grid.name(number) for number in range(len(columns))]
+    has_split_column = split_column is not None
+    return Table(file, found, split_of, has_split_column, heads, heads[column], label_column, notes)
 
 
 def _grid(file: File, rows: list[Row], column: int, names: FileNames) -> _Grid:
@@ -109,6 +108,7 @@ def _grid(file: File, rows: list[Row], column: int, names: FileNames) -> _Grid:
         and (is_entry(row) or (len(row.cells) > 1 and row.cells[0][:1] != "#"))
     ]
     width = max(column + 1, len(header) or max((len(row.cells) for row in body), default=0))
+    body = [row for row in body if len(row.cells) <= width or is_entry(row)]  # Less any footnote.
     for row in body:
         if len(row.cells) > width:
             raise DataError(
@@ -119,41 +119,28 @@ def _grid(file: File, rows: list[Row], column: int, names: FileNames) -> _Grid:
     return _Grid(header or [""] * width, body)
 
 
-def _holds_roles(cells: Sequence[str]) -> bool:
-    names = {cell for cell in cells if cell.strip()}
-    return bool(names) and all(roles.role_of(name) and not roles.remainder(name) for name in names)
-
-
 def _images_of_rows(
-    file: File, grid: _Grid, column: int, names: FileNames, row_roles: Sequence[str | None]
+    file: File, grid: _Grid, column: int, names: FileNames, splits: Sequence[str]
 ) -> list[int | None]:
+    """Files that share a name are told apart by the table's place, splits or other cells."""
     matches = [names.find(cell) for cell in grid.column(column)]
     # Other folders count only if no row has the right ones, as when the images have been moved.
     least = 2 if any(match.closeness > 1 for match in matches) else 1
-    return [
-        _one_image(file, row, match, names, role) if match.closeness >= least else None
-        for row, match, role in zip(grid.rows, matches, row_roles, strict=True)
-    ]
-
-
-def _one_image(file: File, row: Row, match: Match, names: FileNames, role: str | None) -> int:
-    """Of several images with one name, the table's place or the row's other cells may tell."""
-    home, cells = file.parts[:-1], {labels.spelled(cell) for cell in row.cells}
-    tests = (
-        lambda index: names.images[index].parts[: len(home)] == home,
-        lambda index: names.role_of.get(index) == role,
-        lambda index: not cells.isdisjoint(names.images[index].parts[:-1]),
-    )
-    images = match.images
-    for test in tests if images[1:] else ():
-        images = list(filter(test, images)) or images
-    if images[1:]:
-        raise DataError(
-            f"{file.path}, line {row.line}, could mean "
-            f"{some([names.images[index].name for index in images])}. Write each name there with "
-            "its folder and its extension, or see --labels."
-        )
-    return images[0]
+    are_shared = any(match.images[1:2] for match in matches)
+    role_of = {name: roles.role_of(name.partition(".")[0]) for name in set(splits)}
+    found: list[int | None] = []
+    for row, match, split in zip(grid.rows, matches, splits, strict=True):
+        images = match.images if match.closeness >= least else []
+        if are_shared and images:
+            images = names.narrowed(images, row.cells, file.parts[:-1], role_of[split])
+        if images[1:2]:
+            raise DataError(
+                f"{file.path}, line {row.line}, could mean "
+                f"{some([names.images[index].name for index in images])}. Write each name there "
+                "with its folder and its extension, or give --labels=none."
+            )
+        found.append(images[0] if images else None)
+    return found
 
 
 def _labels(
@@ -161,22 +148,33 @@ def _labels(
 ) -> tuple[str | None, list[str]]:
     """The name of the column of labels, and its texts. A table may have none."""
     free = [number for number in range(len(grid.heads)) if number not in taken]
-    said = request.said.label_column
-    column = chosen_column(said or request.like.label_column, grid.heads)
-    if said and column is None and free:
-        listed = some([grid.name(number) for number in free], 12)
-        raise DataError(f"{file.path} has no column {said}. Give --label_column one of {listed}.")
-    if column is None or (not said and column not in free):
-        if texts := _one_hot(grid, free):
-            return "headings", texts
-        headed = [number for number in free if heading(grid.heads[number]) in LABEL_HEADS]
-        candidates = headed or [number for number in free if _could_be_classes(grid, number)]
-        if not candidates and len(free) == 1 and (is_given or "label" in file.parts[-1].lower()):
-            candidates = free
-        if not candidates:
-            return None, []
-        column = _only_one(file, grid, candidates)
-    return grid.name(column), labels.in_column(grid.column(column))
+    said, like = request.said.label_column, request.like.label_column
+    if like and like.isdecimal() and any(grid.heads[number].strip() for number in free):
+        like = None  # A place in a table with no header says nothing of one that has a header.
+    column = chosen_column(said or like, grid.heads)
+    if column is not None and (said or column in free):
+        return grid.name(column), labels.in_column(grid.column(column))
+    if said or not request.wants_labels:
+        return None, []
+    if texts := _one_hot(grid, free):
+        return "headings", texts
+    is_meant = is_given or sounds_like_classes(file.parts[-1]) or roles.role_of(file.parts[-1])
+    headed = [number for number in free if heading(grid.heads[number]) in LABEL_HEADS]
+    candidates = headed or [number for number in free if _could_be_classes(grid, number)]
+    if not candidates and len(free) == 1 and is_meant and not is_never_classes(grid.heads[free[0]]):
+        candidates = free
+    if not candidates:
+        return None, []
+    column = _only_one(file, grid, candidates)
+    head, texts = grid.heads[column].strip(), labels.in_column(grid.column(column))
+    is_known = any(text in request.like.classes for text in set(texts) if not text.isdecimal())
+    is_sure = headed or is_known or sounds_like_classes(head) or not head or (is_meant and not like)
+    if not is_sure:
+        raise DataError(
+            f"The column {head} of {file.path} may or may not hold labels. Give "
+            f"--label_column={head} if it does, or else --labels=none."
+        )
+    return grid.name(column), texts
 
 
 def _only_one(file: File, grid: _Grid, candidates: list[int]) -> int:
@@ -185,7 +183,7 @@ def _only_one(file: File, grid: _Grid, candidates: list[int]) -> int:
     groups = len(set(zip(*columns, strict=True)))
     if any(len(set(column)) != groups for column in columns):
         listed = [grid.name(number) for number in candidates]
-        raise UnclearColumn(
+        raise DataError(
             f"{file.path} has several columns that could be the labels ({some(listed, 12)}). "
             f"Choose with --label_column={listed[0]}, or give --labels=none."
         )
@@ -194,7 +192,7 @@ def _only_one(file: File, grid: _Grid, candidates: list[int]) -> int:
 
 
 def _could_be_classes(grid: _Grid, number: int) -> bool:
-    if grid.heads[number].strip() and _NO_CLASSES.fullmatch(heading(grid.heads[number])):
+    if is_never_classes(grid.heads[number]):
         return False
     tally = collections.Counter(filter(None, labels.in_column(grid.column(number))))
     are_measures = all(re.fullmatch(r"-?\d+([.,]\d+)?", text) for text in tally) and any(

@@ -16,7 +16,7 @@ from data import limits, roles
 from data.errors import DataError, reason, unused_note
 from data.readers import array_names, arrays, files
 from data.readers.array_names import Entry
-from data.readers.name_twins import are_twins
+from data.readers.label_names import are_twins
 from data.readers.spool import blocks_of, spooled
 from data.reading import Reading
 from data.source import Contents, Request
@@ -49,6 +49,19 @@ def _read_archives(folder: Path, found: list[Path], request: Request) -> Content
     names = [entry.name for entry in found]
     if len(names) == 1:
         return read(found[0], request)
+    if any(are_twins(one.stem, other.stem) for one in found for other in found):
+        # As KMNIST has its images and its labels, each in an archive of its own.
+        held = {
+            path.stem.lower(): [*_archive_entries(path).values()]
+            if path.suffix.lower() == ".npz"
+            else [_file_entry(path)]
+            for path in found
+        }
+        if all(len(each) == 1 for each in held.values()):
+            choice = array_names.choose(
+                folder, {stem: each[0] for stem, each in held.items()}, request
+            )
+            return arrays.to_contents(folder, choice.parts, request, choice.reading, choice.notes)
     chosen = roles.of_files(folder, names, request)
     within = dataclasses.replace(
         request, said=request.said.updated(splits=None), like=request.like.updated(splits=None)

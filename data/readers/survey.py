@@ -35,20 +35,19 @@ _INK_SAMPLE = 4096
 
 
 class Damaged(DataError):
-    """Some image files cannot be read. `faults` has the reason for each."""
+    """Some image files cannot be read."""
 
     def __init__(self, where: object, faults: dict[str, str], is_all: bool = False) -> None:
         listed = some([f"{name} ({fault})" for name, fault in faults.items()], _MOST_LISTED)
         cure = "Replace or remove them" + ("." if is_all else ", or add --skip_damaged.")
         super().__init__(f"Cannot read {len(faults):,} image file(s) of {where}: {listed}. {cure}")
-        self.faults = faults
 
 
 class Findings(NamedTuple):
     """What one file showed. All but `header` are defaults unless it was decoded."""
 
     header: Header
-    ends: tuple[float, float] | None = None  # Its lowest and its highest value.
+    extent: Extent | None = None
     has_colour: bool = False
     hidden_on: tuple[bool, ...] | None = None  # For each of `_GROUNDS`, if it is transparent.
     digest: bytes | None = None
@@ -107,8 +106,8 @@ def examine(
                 if isinstance(result, Findings):
                     spent += math.prod(result.header.size) * (1 + 2 * result.header.may_have_colour)
                     has_colour |= result.has_colour
-                    if result.ends and result.header.depth == scaling.BYTES:
-                        is_binary &= result.ends[1] <= 1
+                    if result.extent and result.header.depth == scaling.BYTES:
+                        is_binary &= result.extent.high <= 1
     found = {f.path: each for f in files if isinstance(each := results[f.path], Findings)}
     faults = {f.name: each for f in files if isinstance(each := results[f.path], str)}
     if faults and not all(each.digest for each in found.values()) and not every_byte:
@@ -138,8 +137,9 @@ def _findings(header: Header, picture: Picture) -> Findings:
     state = hashlib.sha256(np.ascontiguousarray(values if tint else values[..., :1]).data)
     state.update(repr(header.size).encode() + (b"" if alpha is None else alpha.tobytes()))
     # Black ink on a transparent ground is no mask of 0 and 1.
-    ends = (float(values.min()), float(values.max())) if alpha is None else (0, 255)
-    return Findings(header, ends, tint > _GREY_TOLERANCE, hidden_on, state.digest()[:8])
+    high = values.max(keepdims=True)[0, 0] if alpha is None else np.array([255])
+    extent = Extent(*map(float, (values.min(), high[0], scaling.peaks(values[None], high)[0])))
+    return Findings(header, extent, tint > _GREY_TOLERANCE, hidden_on, state.digest()[:8])
 
 
 def _tint(values: np.ndarray) -> int:
@@ -161,10 +161,12 @@ def _hidden_on(values: np.ndarray, alpha: np.ndarray) -> tuple[bool, ...] | None
 
 
 def decide_pixels(found: Mapping[str, Findings], request: Request, where: Path) -> Pixels:
-    seen: dict[str, list[tuple[float, float]]] = {each.header.depth: [] for each in found.values()}
+    seen: dict[str, list[Extent]] = {each.header.depth: [] for each in found.values()}
     for each in found.values():
-        seen[each.header.depth] += [each.ends] if each.ends else []
-    extents = {depth: Extent.of(*np.transpose(ends or [(0, 0)])) for depth, ends in seen.items()}
+        seen[each.header.depth] += [each.extent] if each.extent else []
+    extents = {
+        depth: Extent.of(*np.transpose(own or [Extent(0, 0, 0)])) for depth, own in seen.items()
+    }
     if request.like.is_format_1 and not request.said.pixel_range:
         extents.pop(scaling.FLOATS, None)
     # The user's range is for the deepest files. Any 8-bit pictures among those have their own.
@@ -193,7 +195,7 @@ def _check_one_scale(found: Mapping[str, Findings], ends: Range, where: Path) ->
     dim = [
         os.path.relpath(path, where)
         for path, each in found.items()
-        if each.header.depth == scaling.FLOATS and each.ends and 0 < each.ends[1] <= 1
+        if each.header.depth == scaling.FLOATS and each.extent and 0 < each.extent.high <= 1
     ]
     if dim and ends[1] > 1:
         raise DataError(

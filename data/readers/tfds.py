@@ -223,7 +223,7 @@ def _ranges(records: RecordIndex, layout: _Layout, request: Request) -> dict[str
     sample = np.linspace(0, len(records) - 1, _SAMPLED_IMAGES).astype(int)
     pictures = (picture for index in sample for picture in _pictures(records, layout, index))
     is_binary = not request.like.is_format_1 and all(each.values.max() <= 1 for each in pictures)
-    return {scaling.BYTES: (0, 1 if is_binary else 255), scaling.INTEGERS: (0, 65535)}
+    return {scaling.BYTES: (0, 1 if is_binary else 255), scaling.SHORTS: (0, 65535)}
 
 
 class _TfdsSplit(image_files.DecodedSplit):

@@ -114,7 +114,7 @@ FAULTS = {
     "line 4, column 10, holds 'NaN'": with_cell(9, "NaN"),
     "line 4, column 10, is empty": with_cell(9, ""),
     "line 4, column 10, holds 'x'": with_cell(9, "x"),
-    "to 2555, but most of its images stay within 0 to 255": with_cell(9, 2555),
+    "to 2555, but nearly all of them stay within 0 to 255": with_cell(9, 2555),
     "do not make a square": text(row[:-5] for row in ROWS),
     "first or its last.*--label_column": text([[9, 1, 1, 1, 3], [8, 1, 1, 1, 4], [7, 1, 1, 1, 3]]),
     "several columns.*--label_column": text(

@@ -217,3 +217,68 @@ def test_labels_that_could_mean_two_things_are_refused(tmp_path, train, test, ca
 def test_labels_that_stand_for_none(tmp_path, read, labels, said, expected):
     path = files.write_npz(tmp_path / "a.npz", IMAGES, labels * 2)
     assert read(path, unlabelled=said) == {"all": expected}
+
+
+def test_a_row_whose_file_has_gone_does_not_label_its_namesake_in_another_split(tmp_path, read):
+    write_tree(tmp_path, "train", "test")
+    (tmp_path / "train" / "0002.png").unlink()
+    (tmp_path / "train.csv").write_text("id,label\n0,a\n1,b\n2,a\n3,b\n")
+    assert read(tmp_path) == {"train": {"a": 1, "b": 2}, "test": {"": 4}}
+
+
+def test_a_table_labels_the_split_that_has_no_class_folders(tmp_path, read):
+    write_tree(tmp_path, "train/a", "train/b", "test", count=2)
+    (tmp_path / "test_labels.csv").write_text("0000.png,b\n0001.png,a\n")
+    assert read(tmp_path) == {"train": {"a": 2, "b": 2}, "test": {"a": 1, "b": 1}}
+
+
+@pytest.mark.parametrize(
+    ("head", "names", "splits"),
+    [
+        ("is_valid", ("False", "True"), None),
+        ("Usage", ("Training", "PublicTest"), None),
+        ("split", ("0", "1"), "train=0,test=1"),
+    ],
+)
+def test_a_column_of_splits_by_other_names(tmp_path, read, head, names, splits):
+    rows = "".join(f"{n:04}.png,{'ab'[n % 2]},{names[n > 3]}\n" for n in range(6))
+    labelled_by(tmp_path, f"file,label,{head}\n{rows}")
+    expected = {"train": {"a": 2, "b": 2}, "test": {"a": 1, "b": 1}}
+    assert read(tmp_path, splits=splits) == expected
+    assert read(tmp_path, like=data.load(str(tmp_path), splits=splits).reading) == expected
+    if splits:
+        with pytest.raises(data.DataError, match="--splits=train"):
+            read(tmp_path)
+
+
+def test_a_column_that_may_be_no_labels_is_asked_about_unless_there_are_class_folders(
+    tmp_path, read
+):
+    labelled_by(tmp_path / "flat", table("file,photographer", "{n:04}.png,{kind}"), "credits.csv")
+    with pytest.raises(data.DataError, match="--label_column=photographer"):
+        read(tmp_path / "flat")
+    write_tree(tmp_path / "sorted", "a", "b", count=2)
+    (tmp_path / "sorted/credits.csv").write_text(
+        "file,by\na/0000,x\na/0001,y\nb/0000,x\nb/0001,y\n"
+    )
+    assert read(tmp_path / "sorted") == {"all": {"a": 2, "b": 2}}
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["species\na\n\nb\na\nb\na\n", ",0\n0,a\n1,\n2,b\n3,a\n4,b\n5,a\n", "a\n\nb\na\nb\na\n"],
+)
+def test_each_array_has_its_own_list_of_labels(tmp_path, read, content):
+    for role in ("train", "test"):
+        np.save(tmp_path / f"{role}_images.npy", IMAGES)
+        (tmp_path / f"{role}_labels.csv").write_text(content)
+    assert read(tmp_path) == {role: {"a": 3, "": 1, "b": 2} for role in ("train", "test")}
+
+
+def test_a_later_table_with_its_labels_at_the_other_end_is_refused(tmp_path):
+    flat, labels = IMAGES.reshape(6, -1), [0, 1] * 3
+    for name, columns in (("a.csv", [labels, flat]), ("b.csv", [flat, labels])):
+        np.savetxt(tmp_path / name, np.column_stack(columns), "%d", ",")
+    like = data.load(str(tmp_path / "a.csv"), label_column=1).reading
+    with pytest.raises(data.DataError, match="--label_column=last"):
+        data.load(str(tmp_path / "b.csv"), like=like)

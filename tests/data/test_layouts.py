@@ -1,5 +1,7 @@
 """Which folders are splits, which are classes, and which files are the data."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,7 @@ LAYOUTS = {
     "a flat test split": ([*under("train"), "test1"], {"train": TREES, "test": {"": 4}}),
     "train beside unlabelled": (
         [*under("train"), "Unlabeled"],
-        {"train": TREES, "unlabelled": {"": 4}},
+        {"all": TREES | {"": 4}},
     ),
     "classes named like splits": (
         ["lorry", "tram", "train", "test_track"],
@@ -56,6 +58,13 @@ LAYOUTS = {
     "valid and invalid": (["valid", "invalid"], {"all": {"valid": 4, "invalid": 4}}),
     "classes that each have a folder of images": (["ash/images", "fir/images"], {"all": TREES}),
     "partly labelled": (["ash", "fir", "_not labelled"], {"all": TREES | {"": 4}}),
+    "a wrapper beside a banner": ([*under("Trees"), (".", 1)], {"all": TREES | {"": 1}}),
+    "labelled beside unlabelled": ([*under("labeled"), "unlabeled"], {"all": TREES | {"": 4}}),
+    "classes with images and masks": (
+        [("ash/images", 8), ("ash/masks", 8), "fir/images", "fir/masks"],
+        {"all": {"ash": 16, "fir": 8}},
+    ),
+    "one folder of images beside a picture": (["images", (".", 1)], {"all": {"": 5}}),
     "loose images beside folders": ([".", "ash", "fir"], {"all": TREES | {"": 4}}),
 }
 
@@ -80,6 +89,7 @@ def test_layouts(tmp_path, read, name):
         (under("d1", "d2", "d3"), {"train": "*"}, {"all": {"ash": 12, "fir": 12}}),
         (under("val", "test"), "val,test", {"train": TREES, "test": TREES}),
         (["bus", "train", "test"], "none", {"all": {"bus": 4, "train": 4, "test": 4}}),
+        (["ash", "fir", *under("copy")], "none", {"all": TREES | {"copy": 8}}),
         (["toy_train", "test_tube"], "none", {"all": {"toy_train": 4, "test_tube": 4}}),
     ],
 )
@@ -130,6 +140,18 @@ def test_a_preview_beside_the_data_is_no_data(tmp_path, read, write):
     damaged.write_bytes(damaged.read_bytes()[:-500])
     with pytest.raises(data.DataError, match=rf"train\.{suffix}"):
         read(tmp_path)
+
+
+def test_a_preview_never_stands_in_for_data_that_cannot_be_read_where_it_lies(tmp_path):
+    root = write_tree(tmp_path / "set", ".", count=1)
+    (root / "tables").mkdir()
+    files.write_csv(root / "tables" / "digits.csv", *files.digits(8))
+    for path, cure in (
+        (root, "their own folder"),
+        (shutil.make_archive(root, "zip", root), "Unpack"),
+    ):
+        with pytest.raises(data.DataError, match=f"tables/digits.csv.*{cure}"):
+            data.load(str(path))
 
 
 def test_features_beside_the_pictures_are_no_data(tmp_path, read):

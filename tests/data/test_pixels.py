@@ -61,9 +61,10 @@ def test_any_other_range_must_be_named(tmp_path, write, black, white):
 
 
 @each_format
-def test_one_hot_pixel_does_not_darken_the_set(tmp_path, write):
+@pytest.mark.parametrize("images", [3, slice(None)])
+def test_a_stuck_pixel_does_not_darken_the_set(tmp_path, write, images):
     stored = np.uint16(SHADES * 4095)
-    stored[3, 4, 4] = 65535
+    stored[images, 4, 4] = 65535
     with pytest.raises(data.DataError, match="--pixel_range=0,4095 to clip"):
         pixels_of(write(tmp_path, stored))
 
@@ -75,6 +76,8 @@ def test_a_later_set_has_the_runs_range_where_it_is_stored_alike(tmp_path, write
     np.testing.assert_allclose(pixels_of(write(tmp_path / "a", dim), like=like), dim / 4095, 1e-6)
     eight_bit = write(tmp_path / "b", np.uint8(dim))
     np.testing.assert_allclose(pixels_of(eight_bit, like=like), dim / 255, 1e-6)
+    wide = write(tmp_path / "d", np.int32(dim))
+    np.testing.assert_allclose(pixels_of(wide, like=like), dim / 255, 1e-6)
     with pytest.raises(data.DataError, match=r"read as 0 to 4095.*--pixel_range=0,65535"):
         pixels_of(write(tmp_path / "c", np.uint16(SHADES * 65535)), like=like)
 
@@ -121,6 +124,7 @@ def enlarged(digit, height, width):
             pytest.param(picture, picture[None], id=f"one of {picture.shape}")
             for picture in (enlarged(DIGITS[3], *size) for size in [(64, 64), (80, 100), (50, 70)])
         ),
+        pytest.param(DIGITS.reshape(64, -1).T, DIGITS, id="flat, in columns"),
         pytest.param(DIGITS[:40].transpose(1, 2, 0), DIGITS[:40], id="images last"),
         pytest.param(DIGITS[:, 4:24].transpose(1, 2, 0), DIGITS[:, 4:24], id="oblong images last"),
         *(
@@ -141,6 +145,7 @@ def test_axes_are_told_by_the_pixels(tmp_path, stored, expected):
         ((64, 64), "NP", (64, 8, 8, 1)),
         ((28, 28, 40), "HWN", (40, 28, 28, 1)),
         ((28, 28, 40), "NHW", (28, 28, 40, 1)),
+        ((5, 192), "NCP", (5, 8, 8, 3)),
         ((8, 8, 3, 20), "HWCN", (20, 8, 8, 3)),
     ],
 )
