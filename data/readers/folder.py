@@ -158,9 +158,9 @@ class _FileSplit(image_files.DecodedSplit):
         except (image_files.Unreadable, OSError) as error:
             # Loading did not decode it, or it has changed since. It may not be the only one.
             _, faults = survey.examine(self._files, Request(), every_byte=True)
-            raise survey.Damaged(
-                self._root, faults or {self._files[index].name: str(error)}
-            ) from error
+            faults = faults or {self._files[index].name: str(error)}
+            # Training tells this error by its type's name, once tf.data has wrapped it.
+            raise DataError(survey.Damaged(self._root, faults)) from error
         return picture.pixels(self._pixels.ranges, self._pixels.ground)
 
     def _identity(self) -> str:

@@ -155,3 +155,18 @@ def test_a_run_of_format_1_keeps_its_withheld_labels_as_a_class():
     np.savez("a.npz", x_train=IMAGES, y_train=LABELS, x_test=IMAGES[:2], y_test=[-1, -1])
     like = DataRecord("a.npz", None, False, "", "", ["-1", "0", "1"], []).like
     np.testing.assert_array_equal(data.load("a.npz", like=like).train.labels, LABELS + 1)
+
+
+def test_a_reading_as_format_2_stores_it():
+    stored = json.loads("""{
+        "labels": "auto", "splits": {"train": ["b"], "test": ["a"]}, "label_column": "tree",
+        "file_column": "id", "unlabelled": ["junk"], "pixel_range": [0, 2040], "axes": null,
+        "skip_damaged": true, "ranges": {"16-bit": [0, 2040]}, "ground": 1.0,
+        "classes": ["fir", "ash"], "place": "/elsewhere", "is_format_1": false
+    }""")
+    for split in "ab":
+        write.write_image_folder(Path("set", split), np.uint16(IMAGES[:3]) * 4)
+        Path("set", split, "t.csv").write_text("id,site,tree\n0,x,ash\n1,x,junk\n2,y,fir\n")
+    source = data.load("set", like=data.Reading.from_dict(stored))
+    assert source.splits["train"].labels.tolist() == [1, -1, 0] and source.test.names[0][0] == "a"
+    np.testing.assert_allclose(source.train.read([0])[0, ..., 0], IMAGES[0] / 510, atol=1e-6)
