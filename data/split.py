@@ -88,6 +88,10 @@ class Split(ABC):
         vars(bare).pop("fingerprint", None)
         return bare
 
+    def previewed(self, side: int) -> "Split":
+        """For a look at the images at no more than `side` pixels, which may be far quicker."""
+        return self
+
     def batches(self, batch_size: int) -> Iterator[np.ndarray]:
         """Yields every image once, in order. The last batch may be short."""
         if batch_size < 1:
@@ -199,6 +203,9 @@ class _Subset(Split):
         self._indices = indices
         self._slow = whole._slow
         self._mixed_sizes = whole._mixed_sizes
+
+    def previewed(self, side: int) -> Split:
+        return _Subset(self._whole.previewed(side), self._indices)
 
     def _read(self, indices: np.ndarray) -> np.ndarray:
         return self._whole._read(self._indices[indices])

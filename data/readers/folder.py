@@ -1,6 +1,7 @@
 """A folder or a zip archive of image files. Each step decides once, for the whole set."""
 
 import collections
+import copy
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from data.source import Contents, Request, Survey
 from data.split import Shape, Split
 
 _NOT_IMAGES = "they are not images of a known type"
+_PREVIEW_MARGIN = 4  # Shrunk from this many times its size, a preview looks like the real thing.
 
 
 def matches(path: Path | File) -> bool:
@@ -146,6 +148,12 @@ class _FileSplit(image_files.DecodedSplit):
         names = [file.name for file in files]
         super().__init__(len(files), image_shape, labels, names, mixed_sizes=mixed_sizes)
         self._root, self._files, self._pixels = root, files, pixels
+        self._least_side: int | None = None
+
+    def previewed(self, side: int) -> Split:
+        quick = copy.copy(self)
+        quick._least_side = _PREVIEW_MARGIN * side
+        return quick
 
     def _decode(self, index: int) -> np.ndarray:
         try:
@@ -154,6 +162,8 @@ class _FileSplit(image_files.DecodedSplit):
                 self._files[index].open() as stream,
                 image_files.opened(stream) as image,
             ):
+                if self._least_side:  # A JPEG can be decoded at a half, a quarter or an eighth.
+                    image.draft(None, (self._least_side, self._least_side))
                 picture = image_files.picture_of(image)
         except (image_files.Unreadable, OSError) as error:
             # Loading did not decode it, or it has changed since. It may not be the only one.

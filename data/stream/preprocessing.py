@@ -170,7 +170,7 @@ class Preprocessing:
         if not len(split):
             return []
         sample = np.unique(np.linspace(0, len(split) - 1, 32).astype(np.int64))
-        thumbnails = split._read_fitted(
+        thumbnails = split.previewed(_DIGIT_SIZE[0])._read_fitted(
             sample, lambda images: pixels.resize(images, _DIGIT_SIZE).mean(axis=3)
         )  # [n, 28, 28]
         if self.invert:

@@ -14,7 +14,7 @@ from experiments.probing import plots
 _COLUMNS, _MOST_ROWS = 12, 24
 _ROWS_FOR_FEW_CLASSES = 6
 _LARGEST_CELL = 128
-_DECODED_PIXELS = 100_000_000  # Large photographs get a smaller sheet, which takes no longer.
+_DECODED_PIXELS = 200_000_000  # Large photographs get a smaller sheet, which takes no longer.
 _LABEL_LETTERS = 32
 _CELL_INCHES = 0.65
 _TINT = (0.55, 0.7, 0.85)
@@ -28,7 +28,7 @@ class _Row(NamedTuple):
 @plots.styled()
 def write_sheet(source: data.Source, preprocessing: data.Preprocessing, path: str) -> None:
     shown = max(_COLUMNS, _DECODED_PIXELS // math.prod(source.train.image_shape[:2]))
-    groups = _groups(source)
+    groups = _groups(source, preprocessing)
     count = min(len(groups), _MOST_ROWS, shown)
     chosen = [groups[at] for at in np.linspace(0, len(groups) - 1, count).round().astype(int)]
     each = min(_COLUMNS * max(1, _ROWS_FOR_FEW_CLASSES // count), shown // count)
@@ -40,7 +40,7 @@ def write_sheet(source: data.Source, preprocessing: data.Preprocessing, path: st
     rows, labels = [], []
     for label, split in chosen:
         places = np.unique(np.linspace(0, len(split) - 1, each).round().astype(int))
-        images = plots.displayable(pixels.resize(preprocessing.apply(split).read(places), size))
+        images = plots.displayable(pixels.resize(split.read(places), size))
         for start in range(0, len(images), columns):
             rows.append(images[start : start + columns])
             labels.append("" if start else label)
@@ -73,10 +73,11 @@ def _draw(rows: list[np.ndarray], labels: list[str], title: str, path: str) -> N
     )
 
 
-def _groups(source: data.Source) -> list[_Row]:
+def _groups(source: data.Source, preprocessing: data.Preprocessing) -> list[_Row]:
     """By class and then by split, so that a class that differs between splits shows."""
     names, groups = [*(source.class_names or ()), summary.NO_CLASS], []
     for order, (role, split) in enumerate(source.splits.items()):
+        split = preprocessing.apply(split.previewed(max(preprocessing.size)))
         labels = np.full(len(split), NO_LABEL) if split.labels is None else split.labels
         firsts = labels.reshape(len(split), -1)[:, 0] % len(names)
         by_class = np.argsort(firsts, kind="stable")

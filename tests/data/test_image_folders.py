@@ -222,3 +222,14 @@ def test_heic_is_read_upright_or_else_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(image_files, "can_read_heic", image_files.can_read_heic.__wrapped__)
     with pytest.raises(data.DataError, match=r"IMG_1\.HEIC.*sparsecaps\[heic\]"):
         data.load(str(tmp_path))
+
+
+def test_a_preview_of_a_large_photograph_looks_like_it(tmp_path):
+    photo = Image.fromarray(PICTURE).resize((1200, 1400), Image.Resampling.BICUBIC)
+    photo.save(tmp_path / "a.jpg")
+    source = data.load(str(tmp_path))
+    preprocessing = data.Preprocessing.for_source(source, image_size=(28, 24))
+    real, quick = (
+        preprocessing.apply(s).read([0]) for s in (source.train, source.train.previewed(28))
+    )
+    assert 0 < np.abs(real - quick).max() < 0.02
