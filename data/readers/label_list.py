@@ -8,7 +8,7 @@ from data.errors import DataError
 from data.readers import csv_rows, files, network
 from data.readers.csv_columns import LABEL_HEADS, chosen_column, heading
 from data.readers.files import File
-from data.readers.label_names import are_twins, sounds_like_classes
+from data.readers.label_names import are_twins, is_never_classes, sounds_like_classes
 from data.source import Request
 
 
@@ -35,7 +35,11 @@ def read(path: Path, count: int, request: Request) -> tuple[str, list[str]]:
     """The column's name, and its labels: in the order of any column that numbers the images."""
     heads, columns = _columns(path, count)
     places = [{str(place) for place in range(first, first + count)} for first in (0, 1)]
-    counters = [at for at, column in enumerate(columns) if set(column) in places and columns[1:]]
+    counters = [
+        at
+        for at, column in enumerate(columns)
+        if set(column) in places and (columns[1:] or is_never_classes(heads[at]))
+    ]
     headed = [at for at, head in enumerate(heads) if heading(head) in LABEL_HEADS]
     others = headed or [at for at in range(len(columns)) if at not in counters]
     said = request.said.label_column

@@ -150,6 +150,9 @@ def test_labels_beside_an_array(tmp_path, names):
     assert labels_of(tmp_path) == KINDS
     (tmp_path / f"{names[1]}.csv").write_text(table("id;label", "{n};"))
     assert data.load(str(tmp_path)).class_names is None
+    (tmp_path / f"{names[1]}.csv").write_text(table("id", "{n}"))
+    with pytest.raises(data.DataError, match="which column"):
+        data.load(str(tmp_path))
 
 
 def test_arrays_of_any_name_are_told_by_their_shapes(tmp_path):
