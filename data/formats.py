@@ -57,7 +57,8 @@ def _read_tree(root: Path, request: Request) -> Contents:
         return readers[0].read(root, request)
     found = files.below(root)
     pictures = [file for file in found if folder.matches(file)]
-    others = [file for file in found if any(r.matches(Path(file.parts[-1])) for r in FORMATS)]
+    rest = ((file, Path(file.parts[-1])) for file in found if not folder.matches(file))
+    others = [file for file, name in rest if any(reader.matches(name) for reader in FORMATS)]
     if pictures:
         like = request.like
         is_known = like.is_format_1 or (like.place == str(root) and like.labels == "folders")

@@ -3,7 +3,6 @@
 import collections
 import copy
 import functools
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -130,8 +129,7 @@ def _digests(files: Sequence[File], findings: Mapping[str, survey.Findings]) -> 
     for file, length in zip(files, lengths, strict=True):
         digests[file.name] = file.path.encode(errors="replace")
         if tally[length] > 1:
-            with file.open() as stream:
-                digests[file.name] = hashlib.sha256(stream.read()).digest()
+            digests[file.name] = digest_files([file]).encode()
     return digests
 
 

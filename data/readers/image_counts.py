@@ -1,4 +1,4 @@
-"""About how many images a file holds, told from its start, before any reader has been chosen."""
+"""About how many images a file holds, told before any reader has been chosen."""
 
 import contextlib
 import itertools
@@ -6,9 +6,7 @@ import math
 import zipfile
 from typing import IO
 
-import numpy as np
-
-from data.readers import csv_rows
+from data.readers import csv_rows, npy
 from data.readers.axes import square_side
 from data.readers.csv_values import is_numeric
 from data.readers.files import File
@@ -18,9 +16,8 @@ _UNKNOWN = 4  # Enough to outweigh a preview or two, so that the file's own read
 
 
 def count(file: File) -> int:
-    with contextlib.suppress(
-        Exception
-    ):  # Each format has its own errors, and its reader names them.
+    # Each format has its own errors, and its reader names them.
+    with contextlib.suppress(Exception):
         if csv_rows.matches(file.name):
             return _rows(file)
         with file.open() as stream:
@@ -41,8 +38,6 @@ def _rows(file: File) -> int:
 
 
 def _in_array(stream: IO[bytes]) -> int:
-    npy = np.lib.format
-    is_first = npy.read_magic(stream) == (1, 0)
-    shape, _, _ = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    shape, _, _ = npy.read_header(stream)
     is_pictures = shape[2:] or (shape[1:] and square_side(shape[1]))
     return shape[0] if is_pictures and math.prod(shape[1:]) >= _FEWEST_PIXELS else 0

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -113,12 +114,16 @@ def _archive_entries(path: Path) -> dict[str, Entry]:
     return entries
 
 
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An array's shape, whether it is in Fortran's order, and its type."""
+    npy = np.lib.format
+    is_first = npy.read_magic(stream) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+
+
 def _unpack(path: Path, member: zipfile.ZipInfo, name: str) -> np.ndarray:
     """NumPy maps only whole files, so a member's bytes are found and shaped here."""
     with _naming_damage(name), zipfile.ZipFile(path) as archive, archive.open(member) as stream:
-        npy = np.lib.format
-        is_first = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
         shape, fortran_order, dtype = read_header(stream)
         if dtype.hasobject:
             raise ValueError(_PICKLED)
