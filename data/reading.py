@@ -69,6 +69,12 @@ class Reading:
         ranges = {depth: tuple(ends) for depth, ends in stored["ranges"].items()}
         return cls(**{**stored, "classes": (), **tuples, "ranges": ranges})
 
+    def is_of(self, where: object) -> bool:
+        """Whether a path, or "path (array)", is in the very set that was read."""
+        return bool(self.place) and f"{where}{os.sep}".startswith(
+            (f"{self.place}{os.sep}", f"{self.place} (")
+        )
+
     def updated(self, **decided: Any) -> "Reading":
         return dataclasses.replace(self, **decided)
 

@@ -13,7 +13,7 @@ from data.source import Request
 BYTES, SHORTS, INTEGERS, FLOATS = "8-bit", "16-bit", "other whole numbers", "floats"
 
 _WHITES = (255, 1023, 4095, 16383, 65535)  # Cameras fill 8, 10, 12, 14 or 16 bits.
-_OVERSHOOT = 0.25  # How far resampling may push floats out of their range, as a share of it.
+_OVERSHOOT = 0.1  # How far resampling may push floats out of their range, as a share of it.
 _DIMMEST = 32  # Of 255. Values that stay under this more likely have a range of their own.
 _DIM_SHARE = 0.25
 _MOST = 0.8
@@ -76,7 +76,7 @@ def decide(depth: str, extent: Extent, request: Request, where: object, in_files
     if inherited := _inherited(depth, extent, usual, like):
         # A range that the user gave may be a window, beyond which values are meant to be clipped.
         is_window = like.pixel_range is not None and (
-            str(where).startswith(str(like.place))
+            like.is_of(where)
             or extent.typical - inherited[0] < _FAR * (inherited[1] - inherited[0])
         )
         if not (is_window or extent.lies_in(inherited, depth)):

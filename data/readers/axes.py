@@ -32,7 +32,7 @@ def decide(array: np.ndarray, label_count: int | None, request: Request, where: 
         return said
     like = request.like
     inherited = like.axes if like.axes and _rank(like.axes) == array.ndim else None
-    if inherited and like.place and where.startswith(like.place):
+    if inherited and like.is_of(where):
         return inherited
     options = _by_shape(array.shape)
     if label_count is not None:

@@ -96,7 +96,7 @@ def test_a_dim_range_and_unused_arrays_get_notes(tmp_path):
         ),
         ({"images": GREY / 127.5 - 1}, "--pixel_range=-1,1"),
         ({"images": GREY * 4.0}, "--pixel_range=0,1020"),
-        ({"images": GREY / 150}, "fits no usual range"),
+        ({"images": GREY / 200}, "fits no usual range"),
         ({"images": GREY[:0]}, "is empty"),
         ({"images": COLOUR[0]}, "ambiguous"),
         ({"images": files.noise(5, 3, 9, 3)}, "ambiguous"),

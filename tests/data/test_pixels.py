@@ -162,3 +162,12 @@ def test_axes_that_noise_cannot_tell_must_be_named(tmp_path, shape, axes, expect
 def test_the_count_of_labels_tells_the_axes(tmp_path):
     path = files.write_npz(tmp_path / "a.npz", files.noise(28, 28, 40), np.arange(40) % 2)
     assert pixels_of(path).shape == (40, 28, 28)
+
+
+def test_a_set_whose_name_only_begins_like_the_runs_is_another_set(tmp_path):
+    own = write_array(tmp_path / "scans", np.float32(DIGITS[:40].transpose(1, 2, 0) / 255))
+    like = data.load(str(own), pixel_range=1).reading
+    stacked = write_array(tmp_path / "scans2", np.float32(DIGITS[:40] / 255))
+    assert pixels_of(stacked, like=like).shape == (40, 28, 28)
+    with pytest.raises(data.DataError, match="--pixel_range=0,255"):
+        pixels_of(write_array(tmp_path / "scans3", np.float32(DIGITS[:40])), like=like)
