@@ -1,29 +1,32 @@
 """The contract of every model, and what it gets in return: saving, `fit` and inference."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 from keras.src.backend.common.global_state import get_global_attribute
 
-from capsules import checks, tuned
+from capsules import checks
+from capsules.backend import Tensor, require, to_numpy
 from capsules.hparams import HParams
 from capsules.inputs import batches
 from capsules.inputs.batches import Tensors
 from capsules.inputs.intake import Intake
+from capsules.layers.losses import label_rule
+from capsules.layers.ops import fits
 from capsules.layers.sparsity import SparseMask
 from capsules.outputs import LATENT, Output, Role
+from capsules.steps import Steps
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
 _NO_HDF5 = "Keras could not load this model from an HDF5 file. Give a name that ends in .keras."
 
 
-class ImageModel(keras.Model):
+class ImageModel(Steps):
     """A model that turns images into codes.
 
     A subclass names its `hparams_class`, writes four methods, and declares its outputs and what
@@ -44,7 +47,6 @@ class ImageModel(keras.Model):
         super().__init__(autocast=False, **given)
         self.hparams = self.hparams_class(**settings)
         self.intake = intake and Intake(**intake)
-        self._inference_function = functools.cache(self._trace_inference)
 
     # What every subclass writes.
 
@@ -53,7 +55,7 @@ class ImageModel(keras.Model):
         raise NotImplementedError
 
     def forward(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         """The `declared_outputs` of [B, H, W, C] in [0, 1]."""
         raise NotImplementedError
@@ -95,7 +97,7 @@ class ImageModel(keras.Model):
     # What it may replace.
 
     def encoder_outputs(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         """The part of `forward` that needs no decoder."""
         return self.forward(images, labels, training)
@@ -126,12 +128,14 @@ class ImageModel(keras.Model):
         """The outputs that have one of these roles."""
         return [name for name, output in self.declared_outputs.items() if output.role in roles]
 
-    def steps_taken(self) -> tf.Tensor | int:
+    def steps_taken(self) -> Tensor | int:
         return self.optimizer.iterations if self.compiled else 0
 
     # Keras's side.
 
-    def build(self, input_shape: Sequence[int | None]) -> None:
+    def build(self, input_shape: Any) -> None:
+        if isinstance(input_shape, dict):  # Keras builds from a data set's first batch.
+            input_shape = batches.unpack(input_shape)["images"]
         shape = (*input_shape[1:], 1) if len(input_shape) == 3 else tuple(input_shape[1:])
         height, width, channels = shape
         if height is None or width is None or channels is None:
@@ -141,27 +145,25 @@ class ImageModel(keras.Model):
 
     def call(
         self,
-        images: tf.Tensor,
-        labels: tf.Tensor | None = None,
+        images: Tensor,
+        labels: Tensor | None = None,
         training: bool = False,
         is_prepared: bool = False,
     ) -> Tensors:
+        images = batches.unpack(images)["images"] if isinstance(images, dict) else images
         outputs = self.forward(images if is_prepared else self._prepared(images), labels, training)
         bulky = self.names_of(Role.BULKY)
         return {name: value for name, value in outputs.items() if name not in bulky}
 
-    def _prepared(self, images: tf.Tensor, check: Callable = lambda _: None) -> tf.Tensor:
+    def _prepared(self, images: Any) -> Tensor:
         """Images as a user gives them → the floats [B, H, W, C] that `forward` takes."""
-        scale = 255 if images.dtype.is_integer else 1
-        images = tf.cast(images, self.variable_dtype) / scale
-        images = images[..., None] if images.shape.rank == 3 else images
-        check(images)
+        images = batches.as_floats(images, self.variable_dtype)
         if self.intake:
             return self.intake(images)
         if self.takes_any_size:
             size = self.image_shape[:2]
             return Intake(size, self.image_shape[2], source_size=size, any_size=True)(images)
-        if not images.shape[1:].is_compatible_with(self.image_shape):
+        if not fits(images.shape[1:], self.image_shape):
             raise ValueError(
                 f"This model takes images of shape {self.image_shape}; got "
                 f"{tuple(images.shape[1:])}. Pad or resize them to that."
@@ -206,6 +208,9 @@ class ImageModel(keras.Model):
 
         Args:
             x: Images, as floats from 0 to 1 or whole numbers from 0 to 255, or a data set.
+                Its batches are images, (images, labels), or a dictionary of `images`, `labels`
+                and, for overlapping objects, `parts` [B, objects, H, W, C]. A third item, or
+                the key `sample_weight`, multiplies each image's loss.
             y: Class indices or one-hot rows, for a supervised model.
         """
         if isinstance(x, np.ndarray | list):
@@ -213,10 +218,10 @@ class ImageModel(keras.Model):
             y = np.asarray(y) if isinstance(y, list) else y
             self._check_labels(y)
         if not self.built and (shape := batches.shape_of(x)):
-            with self.distribute_strategy.scope():
+            with self._placing_weights():
                 self.build(shape)
         if not self.compiled:
-            with self.distribute_strategy.scope():
+            with self._placing_weights():
                 self.compile()
         self.before_training(lambda: batches.sample_of(x))
         options = dict(zip(("batch_size", "epochs", "verbose", "callbacks"), args, strict=False))
@@ -257,57 +262,35 @@ class ImageModel(keras.Model):
         if self.num_classes is None or not isinstance(labels, np.ndarray):
             return
         # Checked here too, since XLA would skip it, and to fail before any training.
-        try:
-            batches.class_indices({"labels": labels}, self.num_classes)
-        except tf.errors.InvalidArgumentError:
+        if not batches.are_classes({"labels": labels}, self.num_classes):
             raise ValueError(
                 f"Labels must be class indices from 0 to {self.num_classes - 1}, or one-hot rows; "
                 f"got shape {labels.shape} with values from {labels.min()} to {labels.max()}."
-            ) from None
+            )
 
-    def _as_batch(self, data: Any, needs_labels: bool = True) -> Tensors:
+    # What the steps of every backend are made of.
+
+    def _checked(self, data: Any, needs_labels: bool = True) -> Tensors:
+        """One batch as a dictionary, if its pixels and labels are in range."""
         batch = batches.unpack(data)
         if needs_labels and self.num_classes is not None:
-            batch["labels"] = batches.class_indices(batch, self.num_classes)
+            require(batches.are_classes(batch, self.num_classes), label_rule(self.num_classes))
+        batches.check_pixels(batch["images"])
         if not self.built:
             self.build(batch["images"].shape)
-        batch["images"] = self._prepared(batch["images"], batches.check_pixels)
         return batch
 
-    def learn(self, data: Any) -> tuple[Tensors, Tensors]:
-        """Takes one optimizer step on this replica's batch.
-
-        Args:
-            data: Images, (images, labels), or a dictionary of `images`, `labels` and, for
-                overlapping objects, `parts` [B, objects, H, W, C]. A third item, or the key
-                `sample_weight`, multiplies each image's loss.
-
-        Returns:
-            The losses [B] and the outputs, both from before the update.
-        """
-        batch = self._as_batch(data)
-        with tf.GradientTape() as tape, tuned.fusing_allowed():
-            losses, outputs = self._measure(batch, training=True)
-            # The optimizer sums gradients over replicas, so this divides by the global batch.
-            loss = self.optimizer.scale_loss(tf.nn.compute_average_loss(losses["loss"]))
-        weights = self.trainable_weights
-        self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
-        return losses, outputs
-
-    def _measure(self, batch: Tensors, training: bool) -> tuple[Tensors, Tensors]:
-        labels = batch.get("labels")
-        outputs = self(batch["images"], labels=labels, training=training, is_prepared=True)
+    def _measure(
+        self, batch: Tensors, training: bool, through: Callable | None = None
+    ) -> tuple[Tensors, Tensors]:
+        """The losses [B] and the outputs. `through` is a wrapper to call in the model's place."""
+        batch = batch | {"images": self._prepared(batch["images"])}
+        if self.num_classes is not None:
+            batch["labels"] = ops.cast(batches.class_indices(batch), "int32")
+        outputs = (through or self)(
+            batch["images"], labels=batch.get("labels"), training=training, is_prepared=True
+        )
         return batches.weighted(self.losses_of(batch, outputs), batch), outputs
-
-    def train_step(self, data: Any) -> Tensors:
-        return self._track(self.learn(data)[0])
-
-    def test_step(self, data: Any) -> Tensors:
-        return self._track(self._measure(self._as_batch(data), training=False)[0])
-
-    def predict_step(self, data: Any) -> Tensors:
-        images = self._as_batch(data, needs_labels=False)["images"]
-        return self(images, training=False, is_prepared=True)
 
     def _track(self, losses: Tensors) -> Tensors:
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
@@ -320,7 +303,6 @@ class ImageModel(keras.Model):
         """Returns the unmasked code [N, L, D] of each image. It changes no state."""
         return self.activations(images, ["latent"], batch_size)["latent"]
 
-    @tuned.fusing_allowed()
     def activations(
         self, images: Any, names: Sequence[str], batch_size: int = 256
     ) -> dict[str, np.ndarray]:
@@ -328,8 +310,8 @@ class ImageModel(keras.Model):
 
         Args:
             images: [N, H, W, C] or [N, H, W], as floats from 0 to 1 or whole numbers from 0
-                to 255. A memory-mapped array is read piece by piece. Or a finite `tf.data.Dataset`
-                or `keras.utils.PyDataset` of batches.
+                to 255. A memory-mapped array is read piece by piece. Or a finite
+                `tf.data.Dataset`, `keras.utils.PyDataset` or PyTorch `DataLoader` of batches.
             names: Which outputs to compute.
             batch_size: How many images to hold at once. It does not change the result.
         """
@@ -340,7 +322,7 @@ class ImageModel(keras.Model):
                 self.activations(batches.unpack(b)["images"], names, batch_size) for b in stream
             ]
             return {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
-        images = checks.not_binary(np.asarray(checks.not_a_stream(images)))
+        images = checks.not_binary(to_numpy(checks.not_a_stream(images)))
         if len(images) == 0:  # oneDNN gives an empty batch the wrong shape on some CPUs.
             blank = self.activations(np.zeros((1, *images.shape[1:]), images.dtype), names)
             return {name: value[:0] for name, value in blank.items()}
@@ -350,27 +332,10 @@ class ImageModel(keras.Model):
             batch = checks.as_images(images[start : start + batch_size])
             if not self.built:
                 self.build(batch.shape)
-            batch = self._prepared(tf.constant(batch))
-            # Only full batches, or every length of input would be compiled anew.
-            is_known = len(batch) == batch_size and tuned.gains_from_known_batch(self, batch_size)
-            sides = (None, None) if self.takes_any_size and not is_known else batch.shape[1:3]
-            batch_shape = (batch_size if is_known else None, *sides, batch.shape[3])
-            infer = self._inference_function(tuple(names), batch_shape)
-            for name, value in infer(batch).items():
+            outputs = self._infer(self._prepared(batch), tuple(names), len(batch) == batch_size)
+            for name in names:
+                value = to_numpy(outputs[name])
                 if name not in results:
-                    shape = (len(images), *value.shape[1:])
-                    results[name] = np.empty(shape, value.dtype.as_numpy_dtype)
+                    results[name] = np.empty((len(images), *value.shape[1:]), value.dtype)
                 results[name][start : start + batch_size] = value
         return results
-
-    def _trace_inference(
-        self, names: tuple[str, ...], batch_shape: tuple[int | None, ...]
-    ) -> Callable[[tf.Tensor], Tensors]:
-        signature = [tf.TensorSpec(batch_shape, self.variable_dtype)]
-
-        @tf.function(input_signature=signature, autograph=False)
-        def infer(images: tf.Tensor) -> Tensors:
-            outputs = self.forward(images)
-            return {name: outputs[name] for name in names}
-
-        return infer

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
@@ -17,6 +17,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from capsules import checks
+from capsules.backend import to_numpy
 from capsules.model import SparseCaps
 
 _SUPPORT_SAMPLE = 4096
@@ -157,9 +158,9 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         capsules = codes.reshape(len(codes), -1, self.model_.hparams.num_latent_atoms)
         if not self.masked:
             support = self.support_model_.predict(_support_clues(capsules))
-            support = tf.constant(support.reshape(len(capsules), -1), tf.float32)
+            support = ops.convert_to_tensor(support.reshape(len(capsules), -1), "float32")
             mask = self.model_.sparse_mask.mask_of(capsules, support)
-            capsules = capsules * mask.numpy()[..., None]
+            capsules = capsules * to_numpy(mask)[..., None]
         return self.scale_ * self.model_.decode(capsules).reshape(-1, *self.sample_shape_)
 
     def _find_image_shape(self, X: np.ndarray) -> tuple[int, ...]:

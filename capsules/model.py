@@ -7,9 +7,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor, to_numpy
 from capsules.base import ImageModel, Tensors
 from capsules.em.stack import MatrixStack
 from capsules.hparams import CapsuleHParams
@@ -101,7 +102,7 @@ class SparseCaps(ImageModel):
         return {f"_{n}": level for n, level in hidden} | {"": (self.latent_caps, self.sparse_mask)}
 
     def encoder_outputs(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         capsules = primary_capsules(self.conv, self.primary_caps, images)  # u [B, I, A]
         outputs: Tensors = {}
@@ -113,7 +114,7 @@ class SparseCaps(ImageModel):
         return outputs
 
     def forward(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         outputs = self.encoder_outputs(images, labels, training)
         if self.hparams.remake:
@@ -132,16 +133,16 @@ class SparseCaps(ImageModel):
         weighted = hparams.balance_factor * losses.get("reconstruction", 0)
         return losses | {"loss": losses["classification"] + weighted}
 
-    def _reconstruction_loss(self, batch: Tensors, outputs: Tensors) -> tf.Tensor:
+    def _reconstruction_loss(self, batch: Tensors, outputs: Tensors) -> Tensor:
         if "parts" not in batch or self.hparams.mask_type != "label":
             return reconstruction_loss(batch["images"], outputs["reconstruction"])
         # Overlapping objects: each is drawn from the capsule of its own class.
         latent, errors = outputs["latent"], []
-        parts, labels = (tf.unstack(batch[key], axis=1) for key in ("parts", "labels"))
+        parts, labels = (ops.unstack(batch[key], axis=1) for key in ("parts", "labels"))
         for part, label in zip(parts, labels, strict=True):
             mask = masks.multi_hot(label, latent.shape[1], latent.dtype)
             errors.append(reconstruction_loss(part, self.decoder(mask[..., None] * latent)))
-        return tf.add_n(errors)
+        return sum(errors)
 
     def decode(self, capsules: Any) -> np.ndarray:
         """Draws [N, H, W, C] from capsules [N, L, D]. The decoder expects them masked."""
@@ -149,12 +150,12 @@ class SparseCaps(ImageModel):
             raise ValueError("This model has no decoder, since remake is false.")
         if not self.built:
             raise ValueError("This model has seen no image yet: fit it first.")
-        capsules = np.asarray(capsules, self.variable_dtype)
+        capsules = to_numpy(capsules).astype(self.variable_dtype)
         expected = (self.hparams.num_latent_capsules, self.hparams.num_latent_atoms)
         if capsules.shape[1:] != expected:
             raise ValueError(f"Each code must have the shape {expected}; got {capsules.shape[1:]}.")
         pieces = np.array_split(capsules, len(capsules) // 1024 + 1)
-        return np.concatenate([self.decoder(piece) for piece in pieces])
+        return np.concatenate([to_numpy(self.decoder(piece)) for piece in pieces])
 
     @property
     def declared_outputs(self) -> dict[str, Output]:
@@ -191,7 +192,7 @@ class SparseCaps(ImageModel):
             images = checks.as_images(sample())
             if not self.built:
                 self.build(images.shape)
-            self.decoder.start_at_mean(self._prepared(tf.constant(images)).numpy())
+            self.decoder.start_at_mean(to_numpy(self._prepared(images)))
 
     def _shapes(self, image_shape: tuple[int, int, int]) -> tuple[tuple, tuple]:
         """The shapes of the feature map and of the primary capsules."""

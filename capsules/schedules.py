@@ -3,7 +3,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
+
+from capsules.backend import Tensor
 
 _RATE_FLOOR = 1e-6
 _FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
@@ -13,11 +15,11 @@ _FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
 class FlooredDecay(keras.optimizers.schedules.ExponentialDecay):
     """max(1e-6, rate · decay_rate^(step / decay_steps))."""
 
-    def __call__(self, step: Any) -> tf.Tensor:
-        return tf.maximum(super().__call__(step), _RATE_FLOOR)
+    def __call__(self, step: Any) -> Tensor:
+        return ops.maximum(super().__call__(step), _RATE_FLOOR)
 
 
-def spread_margin(step: tf.Tensor | int, decay_steps: int) -> tf.Tensor:
+def spread_margin(step: Tensor | int, decay_steps: int) -> Tensor:
     """The spread loss's margin, which grows during the first half of `decay_steps`."""
-    progress = tf.minimum(2 * tf.cast(step, tf.float32) / decay_steps, 1)
+    progress = ops.minimum(2 * ops.cast(step, "float32") / decay_steps, 1)
     return _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress

@@ -81,7 +81,7 @@ class Stack:
         masked, mask, support = sparse_mask([latent, coupling], **options)
         # Couplings start at 1 / L, and the mask leaves few inputs. Without this gain each layer
         # would shrink its capsules, and the gradient with them.
-        masked *= mask.shape[1] / length(mask)[:, None, None]
+        masked = masked * (mask.shape[1] / length(mask)[:, None, None])
         outputs = {"latent": latent, "coupling": coupling, "support": support, "mask": mask}
         return masked, outputs | {"scores": length(latent)}
 

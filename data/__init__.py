@@ -12,7 +12,7 @@ from data.named.rotated import rotate, rotated_digits
 from data.reading import Reading
 from data.source import Source
 from data.split import Split
-from data.stream.pipeline import training_batches
+from data.stream.pipeline import training_arrays, training_batches
 from data.stream.preprocessing import Preprocessing
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "load",
     "rotate",
     "rotated_digits",
+    "training_arrays",
     "training_batches",
     "warp",
 ]

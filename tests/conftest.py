@@ -10,13 +10,16 @@ from experiments.cli import runtime
 for name in ("TF_NUM_INTRAOP_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# A GPU that is asked for would otherwise round the factors of a product to 11 bits.
+os.environ.update(NVIDIA_TF32_OVERRIDE="0", JAX_DEFAULT_MATMUL_PRECISION="highest")
 # As in the commands. With this allocator, a step takes a third of the time.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # For child processes.
 
 
 def pytest_collection():
-    runtime.start_tensorflow()  # Before any test imports it.
+    if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+        runtime.start_tensorflow()  # Before any test imports it.
 
 
 def pytest_collection_finish():

@@ -5,8 +5,9 @@ import math
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from capsules.backend import Tensor
 from capsules.base import ImageModel, Tensors
 from capsules.hparams import HParams
 from capsules.layers import initializers, masks
@@ -72,12 +73,12 @@ class ConvNet(ImageModel):
         self.classifier = keras.layers.Dense(hparams.num_classes, **options("classifier", 0.1))
 
     def forward(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         x = images
         for conv in self.convs:
-            x = tf.nn.max_pool2d(conv(x), ksize=2, strides=2, padding="SAME")
-        features = self.hidden(tf.reshape(x, [-1, math.prod(x.shape[1:])]))
+            x = ops.max_pool(conv(x), 2, 2, "same", "channels_last")
+        features = self.hidden(ops.reshape(x, [-1, math.prod(x.shape[1:])]))
         return {"latent": widen(features)[:, None], "scores": widen(self.classifier(features))}
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:

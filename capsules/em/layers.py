@@ -6,10 +6,11 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 from numpy.lib.stride_tricks import sliding_window_view
 
 from capsules import checks
+from capsules.backend import Tensor, constant, gather
 from capsules.em.routing import Routed, route_em
 from capsules.layers.ops import widen
 
@@ -51,38 +52,38 @@ class _RoutedMatrixCaps(keras.layers.Layer):
 
     def _route(
         self,
-        inputs: Sequence[tf.Tensor],
+        inputs: Sequence[Tensor],
         children: np.ndarray,
-        kernel: tf.Tensor,
+        kernel: Tensor,
         offsets: np.ndarray | None = None,
     ) -> Routed:
         """Routes windows `children` [I, P] through W [I, J, 4, 4], plus offsets [I, 4, 4].
 
         Returns poses [B, P, J, 4, 4], activations [B, P, J] and assignments [B, P, I, J].
         """
-        poses, activations = (tf.cast(x, kernel.dtype) for x in inputs)
+        poses, activations = (ops.cast(x, kernel.dtype) for x in inputs)
         (count, positions), types = children.shape, self.parents
         total = math.prod(activations.shape[1:])
-        activations = tf.gather(tf.transpose(tf.reshape(activations, [-1, total])), children)
-        poses = tf.transpose(tf.reshape(poses, [-1, total, 4, 4]), [1, 3, 2, 0])
-        poses = tf.transpose(tf.gather(poses, children), [0, 2, 3, 1, 4])  # Mᵀ [I, 4, 4, P, B]
+        activations = gather(ops.transpose(ops.reshape(activations, [-1, total])), children)
+        poses = ops.transpose(ops.reshape(poses, [-1, total, 4, 4]), [1, 3, 2, 0])
+        poses = ops.transpose(gather(poses, children), [0, 2, 3, 1, 4])  # Mᵀ [I, 4, 4, P, B]
 
         # Vᵀ = Wᵀ·Mᵀ is one product for each place in the window.
-        kernel = tf.reshape(tf.transpose(kernel, [0, 1, 3, 2]), [count, 4 * types, 4])
-        votes = tf.reshape(kernel @ tf.reshape(poses, [count, 4, -1]), [count, types, 16, -1])
+        kernel = ops.reshape(ops.transpose(kernel, [0, 1, 3, 2]), [count, 4 * types, 4])
+        votes = ops.reshape(kernel @ ops.reshape(poses, [count, 4, -1]), [count, types, 16, -1])
         if offsets is not None:
-            votes += tf.constant(offsets.swapaxes(1, 2).reshape(count, 1, 16, 1), votes.dtype)
+            votes = votes + constant(offsets.swapaxes(1, 2).reshape(count, 1, 16, 1), votes)
 
-        beta_u, beta_a = (tf.convert_to_tensor(beta) for beta in (self.beta_u, self.beta_a))
-        activations = tf.reshape(activations, [count, -1])
+        beta_u, beta_a = (ops.convert_to_tensor(beta) for beta in (self.beta_u, self.beta_a))
+        activations = ops.reshape(activations, [count, -1])
         routed = route_em(
             votes, activations, beta_u, _BETA_A_SCALE * beta_a, children, self.routing
         )
         return Routed(
-            tf.transpose(tf.reshape(routed.poses, [types, 4, 4, positions, -1]), [4, 3, 0, 2, 1]),
-            tf.transpose(tf.reshape(routed.activations, [types, positions, -1])),
-            tf.transpose(
-                tf.reshape(routed.assignments, [count, types, positions, -1]), [3, 2, 0, 1]
+            ops.transpose(ops.reshape(routed.poses, [types, 4, 4, positions, -1]), [4, 3, 0, 2, 1]),
+            ops.transpose(ops.reshape(routed.activations, [types, positions, -1])),
+            ops.transpose(
+                ops.reshape(routed.assignments, [count, types, positions, -1]), [3, 2, 0, 1]
             ),
         )
 
@@ -132,12 +133,12 @@ class ConvMatrixCaps(_RoutedMatrixCaps):
     def build(self, input_shape: Sequence[tuple]) -> None:
         self._add_weights(self._windows(self._check_inputs(input_shape, (4,))).shape[2:])
 
-    def call(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         windows = self._windows(tuple(inputs[1].shape[1:]))
         grid = [-1, *windows.shape[:2], self.parents]
         children = windows.reshape(math.prod(windows.shape[:2]), -1).T
-        routed = self._route(inputs, children, tf.reshape(self.kernel, [-1, self.parents, 4, 4]))
-        return tf.reshape(routed.poses, [*grid, 4, 4]), tf.reshape(routed.activations, grid)
+        routed = self._route(inputs, children, ops.reshape(self.kernel, [-1, self.parents, 4, 4]))
+        return ops.reshape(routed.poses, [*grid, 4, 4]), ops.reshape(routed.activations, grid)
 
     def compute_output_shape(self, input_shape: Sequence[tuple]) -> tuple:
         batch, *grid = input_shape[1]
@@ -190,19 +191,19 @@ class DenseMatrixCaps(_RoutedMatrixCaps):
     def build(self, input_shape: Sequence[tuple]) -> None:
         self._add_weights(self._check_inputs(input_shape, (2, 4))[-1:])
 
-    def call(self, inputs: Sequence[tf.Tensor]) -> tuple[tf.Tensor, ...]:
+    def call(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         *grid, types = inputs[1].shape[1:]
         count, offsets = math.prod(grid) * types, None
         if grid and self.coordinate_addition:
             offsets = np.zeros((*grid, types, 4, 4))
             offsets[..., :2, 3] = (np.moveaxis(np.indices(grid), 0, -1)[:, :, None] + 0.5) / grid
             offsets = offsets.reshape(count, 4, 4)
-        kernel = tf.tile(self.kernel, [math.prod(grid), 1, 1, 1])
+        kernel = ops.tile(self.kernel, [math.prod(grid), 1, 1, 1])
         routed = self._route(inputs, np.arange(count, dtype=np.int32)[:, None], kernel, offsets)
         outputs = routed.poses[:, 0], routed.activations[:, 0]
         if not self.return_coupling:
             return outputs
-        return *outputs, routed.assignments[:, 0] * tf.reshape(widen(inputs[1]), [-1, count, 1])
+        return *outputs, routed.assignments[:, 0] * ops.reshape(widen(inputs[1]), [-1, count, 1])
 
     def compute_output_shape(self, input_shape: Sequence[tuple]) -> tuple:
         batch, *children = input_shape[1]

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from capsules.backend import Tensor
 from capsules.base import ImageModel, Tensors
 from capsules.em.layers import ConvMatrixCaps, DenseMatrixCaps
 from capsules.em.primary import PrimaryMatrixCaps
@@ -95,13 +96,13 @@ class MatrixCapsNet(ImageModel):
         return [self.conv, self.primary_caps, *self.conv_caps, self.class_caps]
 
     def forward(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         x = images
         for layer in self._stack():
             x = layer(x)
         poses, activations = x
-        latent = tf.reshape(poses, [-1, self.num_classes, 16]) * activations[..., None]
+        latent = ops.reshape(poses, [-1, self.num_classes, 16]) * activations[..., None]
         return {"latent": latent, "pose": poses, "scores": activations}
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:

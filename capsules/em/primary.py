@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor
 from capsules.layers.ops import widen
 
 
@@ -52,9 +53,9 @@ class PrimaryMatrixCaps(keras.layers.Layer):
             raise ValueError(f"PrimaryMatrixCaps needs a known size; got {input_shape}.")
         self.conv.build(input_shape)
 
-    def call(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        poses, logits = tf.split(widen(self.conv(inputs)), [16 * self.num_types, -1], axis=3)
-        return tf.reshape(poses, [-1, *logits.shape[1:], 4, 4]), tf.sigmoid(logits)
+    def call(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        poses, logits = ops.split(widen(self.conv(inputs)), [16 * self.num_types], axis=3)
+        return ops.reshape(poses, [-1, *logits.shape[1:], 4, 4]), ops.sigmoid(logits)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         grid = (*self.conv.compute_output_shape(input_shape)[:3], self.num_types)

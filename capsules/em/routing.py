@@ -8,37 +8,45 @@ positions and a batch of B. The long axis is innermost.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
+
+from capsules.backend import Tensor, gather
 
 VARIANCE_FLOOR = 5e-4
 _TINY = 1e-7
 
 
 class Routed(NamedTuple):
-    poses: tf.Tensor  # μ [J, H, N]
-    activations: tf.Tensor  # a [J, N]
-    assignments: tf.Tensor  # R [I, J, N], as the last M step used it
+    poses: Tensor  # μ [J, H, N]
+    activations: Tensor  # a [J, N]
+    assignments: Tensor  # R [I, J, N], as the last M step used it
 
 
-def assign(log_densities: tf.Tensor, children: np.ndarray) -> tf.Tensor:
+def assign(log_densities: Tensor, children: np.ndarray) -> Tensor:
     """The softmax of ℓ [I, J, N] over every parent that sees a child, at whatever position."""
     count, types, _ = log_densities.shape
     total = int(children.max()) + 1
-    log_densities = tf.reshape(log_densities, [count, types, children.shape[1], -1])
-    peak = tf.math.unsorted_segment_max(tf.reduce_max(log_densities, 1), children, total)
-    shares = tf.exp(log_densities - tf.stop_gradient(tf.gather(peak, children))[:, None])
-    sums = tf.math.unsorted_segment_sum(tf.reduce_sum(shares, 1), children, total)
-    return tf.reshape(shares / tf.gather(sums, children)[:, None], [count, types, -1])
+    log_densities = ops.reshape(log_densities, [count, types, children.shape[1], -1])
+
+    def by_child(reduce: Callable, x: Tensor) -> Tensor:  # [I, P, B] → [I, 1, P, B]
+        places = ops.reshape(x, [children.size, -1])
+        found = reduce(places, ops.convert_to_tensor(children.ravel()), total)
+        return gather(found, children)[:, None]
+
+    peak = by_child(ops.segment_max, ops.max(ops.stop_gradient(log_densities), 1))
+    shares = ops.exp(log_densities - peak)
+    return ops.reshape(shares / by_child(ops.segment_sum, ops.sum(shares, 1)), [count, types, -1])
 
 
 def route_em(
-    votes: tf.Tensor,
-    activations: tf.Tensor,
-    beta_u: tf.Tensor,
-    beta_a: tf.Tensor,
+    votes: Tensor,
+    activations: Tensor,
+    beta_u: Tensor,
+    beta_a: Tensor,
     children: np.ndarray,
     iterations: int,
 ) -> Routed:
@@ -55,22 +63,22 @@ def route_em(
     count, types, components, _ = votes.shape
     # A parent's mass is near I / J. Dividing by that lets one λ suit every layer.
     cost_scale = 100 * types / count
-    log_densities = tf.zeros_like(votes[:, :, 0])  # ℓ [I, J, N]
+    log_densities = ops.zeros_like(votes[:, :, 0])  # ℓ [I, J, N]
     for t in range(1, iterations + 1):
         assignments = assign(log_densities, children)  # R [I, J, N]
 
         # M step.
         weights = assignments * activations[:, None]
-        mass = tf.reduce_sum(weights, 0)  # r [J, N]
+        mass = ops.sum(weights, 0)  # r [J, N]
         shares = (weights / (mass + _TINY))[:, :, None]
-        mean = tf.reduce_sum(shares * votes, 0)  # μ [J, H, N]
-        deviations = tf.square(votes - mean)
-        variance = tf.reduce_sum(shares * deviations, 0) + VARIANCE_FLOOR  # σ² [J, H, N]
-        log_sigmas = tf.reduce_sum(tf.math.log(variance), 1) / 2  # Σ_h ln σ [J, N]
+        mean = ops.sum(shares * votes, 0)  # μ [J, H, N]
+        deviations = ops.square(votes - mean)
+        variance = ops.sum(shares * deviations, 0) + VARIANCE_FLOOR  # σ² [J, H, N]
+        log_sigmas = ops.sum(ops.log(variance), 1) / 2  # Σ_h ln σ [J, N]
         cost = mass * (components * beta_u[:, None] + log_sigmas)
         logits = 0.01 * (1 - 0.95**t) * (beta_a[:, None] - cost_scale * cost)
 
         if t < iterations:  # E step.
-            prior = tf.math.log_sigmoid(logits) - components * math.log(2 * math.pi) / 2
-            log_densities = prior - log_sigmas - tf.reduce_sum(deviations * (0.5 / variance), 2)
-    return Routed(mean, tf.sigmoid(logits), assignments)
+            prior = ops.log_sigmoid(logits) - components * math.log(2 * math.pi) / 2
+            log_densities = prior - log_sigmas - ops.sum(deviations * (0.5 / variance), 2)
+    return Routed(mean, ops.sigmoid(logits), assignments)

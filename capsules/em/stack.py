@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from capsules.em.layers import DenseMatrixCaps
 from capsules.em.primary import PrimaryMatrixCaps
@@ -44,9 +44,9 @@ class MatrixStack(Stack):
         self, layer: keras.Layer, sparse_mask: SparseMask, inputs: Any, **options: Any
     ) -> tuple[Any, Tensors]:
         poses, scores, coupling = layer(inputs)  # μ [B, L, 4, 4], a [B, L] and a_i·R [B, I, L]
-        latent = scores[..., None] * tf.reshape(poses, [-1, scores.shape[1], 16])
-        mass = tf.reduce_sum(coupling, axis=1, keepdims=True)  # r [B, 1, L]
-        shares = tf.math.divide_no_nan(mass, tf.reduce_sum(mass, axis=2, keepdims=True))
+        latent = scores[..., None] * ops.reshape(poses, [-1, scores.shape[1], 16])
+        mass = ops.sum(coupling, axis=1, keepdims=True)  # r [B, 1, L]
+        shares = ops.divide_no_nan(mass, ops.sum(mass, axis=2, keepdims=True))
         # A mask that goes by length must go by a, which is what a matrix capsule has for one.
         _, mask, support = sparse_mask([scores[..., None], shares + _LEAST_SUPPORT], **options)
         outputs = {"latent": latent, "coupling": coupling, "support": support, "mask": mask}

@@ -5,7 +5,9 @@ Fujisawa, 2003). Wei and others (2022) showed that such features make good targe
 """
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
+
+from capsules.backend import Tensor, constant
 
 DIRECTIONS, CELLS = 8, 6
 
@@ -13,7 +15,7 @@ _BLUR = 0.45  # The standard deviation of a cell's window, in cells.
 _TINY = 1e-6
 
 
-def oriented_edges(images: tf.Tensor) -> tf.Tensor:
+def oriented_edges(images: Tensor) -> Tensor:
     """The root of the mean edge strength in each cell and direction.
 
     A Sobel gradient g at the angle φ to a direction gives it |g|·max(0, cos φ)⁵.
@@ -25,21 +27,21 @@ def oriented_edges(images: tf.Tensor) -> tf.Tensor:
         [B, CELLS, CELLS, C·DIRECTIONS].
     """
     _, size, _, channels = images.shape
-    planes = tf.reshape(tf.transpose(images, [0, 3, 1, 2]), [-1, size, size, 1])
+    planes = ops.reshape(ops.transpose(images, [0, 3, 1, 2]), [-1, size, size, 1])
     sobel = np.outer([1, 2, 1], [-1, 0, 1]) / 4
     angles = 2 * np.pi * np.arange(DIRECTIONS) / DIRECTIONS
     kernels = sobel[..., None] * np.cos(angles) + sobel.T[..., None] * np.sin(angles)
-    along = tf.nn.conv2d(planes, tf.constant(kernels[:, :, None], images.dtype), 1, "SAME")
-    squared = tf.square(along)
+    along = ops.conv(planes, constant(kernels[:, :, None], images), 1, "same", "channels_last")
+    squared = ops.square(along)
     # Two directions at right angles make up |g|².
     strength = squared[..., :1] + squared[..., DIRECTIONS // 4, None] + _TINY
-    votes = tf.nn.relu(along) * tf.square(squared / strength)  # [B·C, S, S, DIRECTIONS]
+    votes = ops.relu(along) * ops.square(squared / strength)  # [B·C, S, S, DIRECTIONS]
 
     distance = (np.arange(size) + 0.5) * CELLS / size - (np.arange(CELLS)[:, None] + 0.5)
     window = np.exp(-0.5 * (distance / _BLUR) ** 2)  # [CELLS, S]
-    window = tf.constant(window / window.sum(axis=1, keepdims=True), images.dtype)
-    cells = tf.einsum("qw,bpwd->bpqd", window, tf.einsum("ph,bhwd->bpwd", window, votes))
-    cells = tf.reshape(tf.sqrt(cells + _TINY), [-1, channels, CELLS, CELLS, DIRECTIONS])
-    return tf.reshape(
-        tf.transpose(cells, [0, 2, 3, 1, 4]), [-1, CELLS, CELLS, channels * DIRECTIONS]
+    window = constant(window / window.sum(axis=1, keepdims=True), images)
+    cells = ops.einsum("qw,bpwd->bpqd", window, ops.einsum("ph,bhwd->bpwd", window, votes))
+    cells = ops.reshape(ops.sqrt(cells + _TINY), [-1, channels, CELLS, CELLS, DIRECTIONS])
+    return ops.reshape(
+        ops.transpose(cells, [0, 2, 3, 1, 4]), [-1, CELLS, CELLS, channels * DIRECTIONS]
     )

@@ -14,9 +14,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor, constant, gather
+from capsules.inputs import sides
 from capsules.inputs.ground import border_quartile, ground_of, to_ink
 from capsules.layers.ops import widen
 
@@ -30,108 +32,108 @@ _PIXEL_VARIANCE = 0.3  # Gives a single pixel a size.
 _NOISE_FACTOR = 3  # Times the upper quartile: 3.5 standard deviations of Gaussian noise.
 
 
-def moments(ink: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def moments(ink: Tensor) -> tuple[Tensor, Tensor]:
     """The centre μ [B, 2] and the covariance Σ [B, 2, 2] of the ink above the ground's noise."""
-    amount = tf.reduce_sum(tf.abs(ink), axis=3, keepdims=True)
-    mass = tf.nn.relu(amount - _NOISE_FACTOR * border_quartile(amount, 3))[..., 0]
-    mass = tf.math.divide_no_nan(mass, tf.reduce_sum(mass, axis=[1, 2], keepdims=True))
+    amount = ops.sum(ops.abs(ink), axis=3, keepdims=True)
+    mass = ops.relu(amount - _NOISE_FACTOR * border_quartile(amount, 3))[..., 0]
+    mass = ops.divide_no_nan(mass, ops.sum(mass, axis=[1, 2], keepdims=True))
     # Measured from the middle, which is therefore the centre of a blank image.
-    sides = keras.ops.shape(mass)[1:]
-    middle = (tf.cast(sides, mass.dtype) - 1) / 2
-    down, across = (tf.cast(tf.range(sides[i]), mass.dtype) - middle[i] for i in (0, 1))
+    size = ops.shape(mass)[1:]
+    middle = (ops.cast(ops.convert_to_tensor(size), mass.dtype) - 1) / 2
+    down, across = (ops.cast(ops.arange(size[i]), mass.dtype) - middle[i] for i in (0, 1))
 
-    def mean_of(values: tf.Tensor) -> tf.Tensor:  # → [B]
-        return tf.reduce_sum(mass * values, axis=[1, 2])
+    def mean_of(values: Tensor) -> Tensor:  # → [B]
+        return ops.sum(mass * values, axis=[1, 2])
 
-    mean = tf.stack([mean_of(down[:, None]), mean_of(across)], axis=1)
+    mean = ops.stack([mean_of(down[:, None]), mean_of(across)], axis=1)
     # Centred first: E[x²] − μ² would lose the size of an object that lies far from the middle.
     down, across = (down - mean[:, :1])[:, :, None], (across - mean[:, 1:])[:, None]
     tall, mixed, wide = mean_of(down * down), mean_of(down * across), mean_of(across * across)
-    covariance = tf.reshape(tf.stack([tall, mixed, mixed, wide], axis=1), [-1, 2, 2])
-    return mean + middle, covariance + _PIXEL_VARIANCE * tf.eye(2, dtype=mass.dtype)
+    covariance = ops.reshape(ops.stack([tall, mixed, mixed, wide], axis=1), [-1, 2, 2])
+    return mean + middle, covariance + _PIXEL_VARIANCE * constant([[1, 0], [0, 1]], mass)
 
 
-def _product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+def _product(left: Tensor, right: Tensor) -> Tensor:
     """[..., 2, 2] times [..., 2, n]."""
     return left[..., :1] * right[..., :1, :] + left[..., 1:] * right[..., 1:, :]
 
 
-def _indices(height: Any, width: Any, dtype: tf.DType) -> tf.Tensor:
+def _indices(height: Any, width: Any, dtype: str) -> Tensor:
     """The row and the column of each pixel: [2, height·width]."""
-    pixels = tf.range(height * width)
-    return tf.cast(tf.stack([pixels // width, pixels % width]), dtype)
+    pixels = ops.arange(height * width)
+    return ops.cast(ops.stack([pixels // width, pixels % width]), dtype)
 
 
-def _rotation(degrees: tf.Tensor) -> tf.Tensor:
+def _rotation(degrees: Tensor) -> Tensor:
     """[...] → [..., 2, 2]. Positive degrees turn anticlockwise."""
-    cos, sin = tf.cos(degrees * (math.pi / 180)), tf.sin(degrees * (math.pi / 180))
-    return tf.stack([tf.stack([cos, -sin], -1), tf.stack([sin, cos], -1)], -2)
+    cos, sin = ops.cos(degrees * (math.pi / 180)), ops.sin(degrees * (math.pi / 180))
+    return ops.stack([ops.stack([cos, -sin], -1), ops.stack([sin, cos], -1)], -2)
 
 
-def fit_poses(centre: tf.Tensor, covariance: tf.Tensor, degrees: tf.Tensor) -> tf.Tensor:
+def fit_poses(centre: Tensor, covariance: Tensor, degrees: Tensor) -> Tensor:
     """The poses [B, V, 6] that fit the moments, for an object turned by `degrees` [B, V].
 
     Height, slant and width are the Cholesky factor of RᵀΣR.
     """
     rotation = _rotation(degrees)
-    turned = _product(tf.linalg.matrix_transpose(rotation), _product(covariance[:, None], rotation))
+    turned = _product(ops.swapaxes(rotation, -1, -2), _product(covariance[:, None], rotation))
     tall, mixed, wide = turned[..., 0, 0], turned[..., 1, 0], turned[..., 1, 1]
     slant = mixed / tall
-    height = _HEIGHT * tf.sqrt(tall)
-    width = _WIDTH * tf.sqrt(wide - slant * mixed + _THINNEST**2 * tall)
-    row, column = (tf.zeros_like(degrees) + centre[:, axis, None] for axis in (0, 1))
-    return tf.stack([row, column, degrees, height, width, slant], axis=2)
+    height = _HEIGHT * ops.sqrt(tall)
+    width = _WIDTH * ops.sqrt(wide - slant * mixed + _THINNEST**2 * tall)
+    row, column = (ops.zeros_like(degrees) + centre[:, axis, None] for axis in (0, 1))
+    return ops.stack([row, column, degrees, height, width, slant], axis=2)
 
 
-def pose_matrices(poses: tf.Tensor) -> tf.Tensor:
+def pose_matrices(poses: Tensor) -> Tensor:
     """The linear part of each pose: [..., 6] → [..., 2, 2]."""
-    _, _, degrees, height, width, slant = tf.unstack(poses, axis=-1)
-    shape = [tf.stack([height, 0 * width], -1), tf.stack([slant * height, width], -1)]
-    return _product(_rotation(degrees), tf.stack(shape, -2))
+    _, _, degrees, height, width, slant = ops.unstack(poses, axis=-1)
+    shape = [ops.stack([height, 0 * width], -1), ops.stack([slant * height, width], -1)]
+    return _product(_rotation(degrees), ops.stack(shape, -2))
 
 
-def _sample(images: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+def _sample(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Reads [B, H, W, C] bilinearly at the points [B, n], with 0 outside: [B, n, C]."""
-    _, height, width, channels = keras.ops.shape(images)
+    _, height, width, channels = ops.shape(images)
     # One pixel of 0 all round, and one more for the far neighbour of the last.
-    pixels = tf.reshape(tf.pad(images, [[0, 0], [1, 2], [1, 2], [0, 0]]), [-1, channels])
-    rows = tf.clip_by_value(rows + 1, 0, tf.cast(height + 1, rows.dtype))
-    columns = tf.clip_by_value(columns + 1, 0, tf.cast(width + 1, rows.dtype))
-    top, left = tf.floor(rows), tf.floor(columns)
+    pixels = ops.reshape(ops.pad(images, [[0, 0], [1, 2], [1, 2], [0, 0]]), [-1, channels])
+    rows = ops.clip(rows + 1, 0, ops.cast(height + 1, rows.dtype))
+    columns = ops.clip(columns + 1, 0, ops.cast(width + 1, rows.dtype))
+    top, left = ops.floor(rows), ops.floor(columns)
     down, across = (rows - top)[..., None], (columns - left)[..., None]
-    first_row = tf.range(tf.shape(images)[0])[:, None] * (height + 3)
-    corner = (first_row + tf.cast(top, tf.int32)) * (width + 3) + tf.cast(left, tf.int32)
+    first_row = ops.arange(ops.shape(images)[0])[:, None] * (height + 3)
+    corner = (first_row + ops.cast(top, "int32")) * (width + 3) + ops.cast(left, "int32")
 
-    def along_row(start: tf.Tensor) -> tf.Tensor:
-        return (1 - across) * tf.gather(pixels, start) + across * tf.gather(pixels, start + 1)
+    def along_row(start: Tensor) -> Tensor:
+        return (1 - across) * gather(pixels, start) + across * gather(pixels, start + 1)
 
     return (1 - down) * along_row(corner) + down * along_row(corner + width + 3)
 
 
-def views_of(ink: tf.Tensor, poses: tf.Tensor, size: int) -> tf.Tensor:
+def views_of(ink: Tensor, poses: Tensor, size: int) -> Tensor:
     """Looks at [B, H, W, C] through the poses [B, V, 6]: [B, V, S, S, C]."""
     # A large image is sampled about once a pixel and then averaged, or thin lines would be missed.
-    _, height, width, channels = keras.ops.shape(ink)
-    longer = tf.maximum(height, width)
-    fineness = tf.where(longer > 2 * size, (longer + size - 1) // size, 1)
+    _, height, width, channels = ops.shape(ink)
+    longer = sides.larger(height, width)
+    fineness = sides.where(longer > 2 * size, (longer + size - 1) // size, 1)
     side, count = size * fineness, poses.shape[1]
-    grid = (_indices(side, side, ink.dtype) + 0.5) / tf.cast(side, ink.dtype) - 0.5  # q [2, side²]
+    grid = (_indices(side, side, ink.dtype) + 0.5) / ops.cast(side, ink.dtype) - 0.5  # q [2, side²]
     points = _product(pose_matrices(poses), grid) + poses[..., :2, None]
-    rows, columns = (tf.reshape(points[:, :, axis], [-1, count * side**2]) for axis in (0, 1))
-    views = tf.reshape(_sample(ink, rows, columns), [-1, fineness, size, fineness, channels])
-    return tf.reshape(tf.reduce_mean(views, axis=[1, 3]), [-1, count, size, size, channels])
+    rows, columns = (ops.reshape(points[:, :, axis], [-1, count * side**2]) for axis in (0, 1))
+    views = ops.reshape(_sample(ink, rows, columns), [-1, fineness, size, fineness, channels])
+    return ops.reshape(ops.mean(views, axis=[1, 3]), [-1, count, size, size, channels])
 
 
-def put_back(views: tf.Tensor, poses: tf.Tensor, image_size: Sequence[int]) -> tf.Tensor:
+def put_back(views: Tensor, poses: Tensor, image_size: Sequence[int]) -> Tensor:
     """Draws the views [B, S, S, C] where their poses [B, 6] say: [B, H, W, C]."""
     size = views.shape[1]
-    a, b, c, d = tf.split(tf.reshape(pose_matrices(poses), [-1, 4]), 4, axis=1)  # Each [B, 1]
+    a, b, c, d = ops.split(ops.reshape(pose_matrices(poses), [-1, 4]), 4, axis=1)  # Each [B, 1]
     pixels = _indices(image_size[0], image_size[1], views.dtype)
     down, across = pixels[0] - poses[:, 0, None], pixels[1] - poses[:, 1, None]
     scale, middle = size / (a * d - b * c), (size - 1) / 2
     rows, columns = scale * (d * down - b * across), scale * (a * across - c * down)
     drawn = _sample(views, rows + middle, columns + middle)
-    return tf.reshape(drawn, [-1, *image_size, views.shape[3]])
+    return ops.reshape(drawn, [-1, *image_size, views.shape[3]])
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -161,13 +163,13 @@ class Frame(keras.layers.Layer):
             raise ValueError("degrees must hold at least one angle.")
         self.input_spec = keras.InputSpec(ndim=4)
 
-    def call(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if images.shape[3] is None:
             raise ValueError(f"Frame needs a known number of channels; got {images.shape}.")
         images = widen(images)
         ink = to_ink(images, ground_of(images))
         centre, covariance = moments(ink)
-        degrees = tf.zeros_like(centre[:, :1]) + self.degrees
+        degrees = ops.zeros_like(centre[:, :1]) + constant(self.degrees, centre)
         poses = fit_poses(centre, covariance, degrees)
         return views_of(ink, poses, self.size), poses
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor, gather, to_numpy
 from capsules.base import Tensors
 from capsules.framed import edges, frame
 from capsules.hparams import CapsuleHParams
@@ -60,9 +61,9 @@ class FramedHParams(CapsuleHParams):
         return np.linspace(-reach, reach, self.search_views).tolist()
 
 
-def search_weights(errors: tf.Tensor, sharpness: float) -> tf.Tensor:
+def search_weights(errors: Tensor, sharpness: float) -> Tensor:
     """Weights [B, V] that sum to 1, in proportion to error^−sharpness."""
-    return tf.nn.softmax(-sharpness * tf.math.log(errors + _TINY))
+    return ops.softmax(-sharpness * ops.log(errors + _TINY))
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -106,6 +107,8 @@ class FramedCaps(SparseCaps):
     def build_layers(self, image_shape: tuple[int, int, int]) -> None:
         hparams = self.hparams
         super().build_layers(self._view_shape(image_shape))
+        for layer in (self.upright_frame, self.search_frames):
+            layer.build((None, *image_shape))
         # Linear, so that distances between codes follow distances between edges.
         self.edge_decoder = keras.layers.Dense(
             edges.CELLS**2 * edges.DIRECTIONS * image_shape[2],
@@ -115,32 +118,33 @@ class FramedCaps(SparseCaps):
         )
         self.edge_decoder.build((None, hparams.num_latent_capsules * hparams.num_latent_atoms))
 
-    def _explain(self, views: tf.Tensor, training: bool = False) -> Tensors:
+    def _explain(self, views: Tensor, training: bool = False) -> Tensors:
         """Encodes views [N, S, S, C], and measures how well the masked code gives their edges."""
         outputs = super().encoder_outputs(views, training=training)
         masked = outputs["mask"][..., None] * outputs["latent"]
-        predicted = self.edge_decoder(tf.reshape(masked, [-1, math.prod(masked.shape[1:])]))
-        target = tf.reshape(edges.oriented_edges(views), [-1, predicted.shape[1]])
+        predicted = self.edge_decoder(ops.reshape(masked, [-1, math.prod(masked.shape[1:])]))
+        target = ops.reshape(edges.oriented_edges(views), [-1, predicted.shape[1]])
         error = reconstruction_loss(target, predicted)
-        relative = error / tf.reduce_sum(tf.square(target), axis=1)
+        relative = error / ops.sum(ops.square(target), axis=1)
         return outputs | {"masked": masked, "edge_error": error, "relative_error": relative}
 
-    def _draw(self, masked: tf.Tensor) -> tf.Tensor:
+    def _draw(self, masked: Tensor) -> Tensor:
         """Ink [N, S, S, C], which may be lighter or darker than the ground."""
         return 2 * self.decoder(masked) - 1
 
-    def _search(self, images: tf.Tensor) -> tuple[Tensors, Tensors]:
+    def _search(self, images: Tensor) -> tuple[Tensors, Tensors]:
         """The outputs for each image, and everything about its best view."""
         views, poses = self.search_frames(images)  # [B, V, S, S, C] and [B, V, 6]
-        each = self._explain(tf.reshape(views, [-1, *views.shape[2:]]))
-        each = {k: tf.reshape(x, [-1, poses.shape[1], *x.shape[1:]]) for k, x in each.items()}
+        each = self._explain(ops.reshape(views, [-1, *views.shape[2:]]))
+        each = {k: ops.reshape(x, [-1, poses.shape[1], *x.shape[1:]]) for k, x in each.items()}
         each |= {"view": views, "pose": poses}
-        chosen = tf.argmin(each["relative_error"], axis=1)
-        best = {name: tf.gather(value, chosen, batch_dims=1) for name, value in each.items()}
+        chosen = ops.argmin(each["relative_error"], axis=1)
+        chosen = chosen + poses.shape[1] * ops.arange(ops.shape(chosen)[0])
+        best = {k: gather(ops.reshape(x, [-1, *x.shape[2:]]), chosen) for k, x in each.items()}
 
         weights = search_weights(each["relative_error"], self.hparams.search_sharpness)
-        latent = tf.einsum("bv,bvld->bld", weights, each["latent"])
-        degrees = tf.reduce_sum(weights * poses[..., 2], axis=1, keepdims=True)
+        latent = ops.einsum("bv,bvld->bld", weights, each["latent"])
+        degrees = ops.sum(weights * poses[..., 2], axis=1, keepdims=True)
         ink = to_ink(widen(images), ground_of(widen(images)))
         pose = frame.fit_poses(*frame.moments(ink), degrees)[:, 0]
         outputs = {name: best[name] for name in self.activation_names if name in best}
@@ -150,12 +154,12 @@ class FramedCaps(SparseCaps):
         return outputs | {"pose": pose, "view_weights": weights}, best
 
     def encoder_outputs(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         return self._search(images)[0]
 
     def forward(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         if training:
             views, poses = self.upright_frame(images)
@@ -164,7 +168,7 @@ class FramedCaps(SparseCaps):
         else:
             outputs, seen = self._search(images)
         drawn = self._draw(seen["masked"])
-        in_place = frame.put_back(drawn, seen["pose"], keras.ops.shape(images)[1:3])
+        in_place = frame.put_back(drawn, seen["pose"], ops.shape(images)[1:3])
         return outputs | {
             "reconstruction": from_ink(in_place, ground_of(images)),
             "edge_error": seen["edge_error"],
@@ -189,8 +193,8 @@ class FramedCaps(SparseCaps):
         height, width, _ = self.image_shape
         side = min(height, width)
         pose = np.array([(height - 1) / 2, (width - 1) / 2, 0, side, side, 0], ink.dtype)
-        drawn = frame.put_back(tf.constant(ink), np.tile(pose, (len(ink), 1)), (height, width))
-        return np.clip(drawn, 0, 1)
+        views, poses = map(ops.convert_to_tensor, (ink, np.tile(pose, (len(ink), 1))))
+        return np.clip(to_numpy(frame.put_back(views, poses, (height, width))), 0, 1)
 
     @property
     def declared_outputs(self) -> dict[str, Output]:

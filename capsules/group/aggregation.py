@@ -4,9 +4,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor, constant
 from capsules.group import moments
 from capsules.group.groups import SO2, Pose
 from capsules.group.routing import GroupRouting
@@ -107,52 +108,50 @@ class GroupCaps(keras.layers.Layer):
             self.angle_bias = weight("angle_bias", (outputs,), "zeros")
         self.routing.build()
 
-    def call(
-        self, inputs: tuple[tf.Tensor, tf.Tensor], training: bool = False
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        poses, activations = (tf.cast(x, self.variable_dtype) for x in inputs)
+    def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> tuple[Tensor, Tensor]:
+        poses, activations = (ops.cast(x, self.variable_dtype) for x in inputs)
         _, height, width, types = activations.shape
         # The N blocks go last, where they make every operation one long vector.
-        x, y, activations = map(self._cells, (*tf.unstack(poses, axis=-1), activations))
+        x, y, activations = map(self._cells, (*ops.unstack(poses, axis=-1), activations))
         angles = self._angles(self.block_pose((x, y), activations))  # [K, C·J, N]
 
         count = x.shape[0] * types  # I = K·C
-        x, y, activations = (tf.reshape(z, [count, 1, -1]) for z in (x, y, activations))
-        angles = tf.reshape(angles, [count, self.capsules, -1])
+        x, y, activations = (ops.reshape(z, [count, 1, -1]) for z in (x, y, activations))
+        angles = ops.reshape(angles, [count, self.capsules, -1])
         is_tuned = self.implementation == "tuned" or (self.implementation == "auto" and training)
         if is_tuned and self.routing.weighting == "linear":
             pose, activation = moments.route(self.routing, (x, y), activations, angles)
         else:
-            votes = _SO2.compose((x, y), (tf.cos(angles), tf.sin(angles)))  # [I, J, N]
+            votes = _SO2.compose((x, y), (ops.cos(angles), ops.sin(angles)))  # [I, J, N]
             pose, activation = self.routing.route(votes, activations)
 
         grid = [-1, height // self.block_size, width // self.block_size, self.capsules]
-        x, y, activation = (tf.reshape(tf.transpose(z), grid) for z in (*pose, activation))
-        return tf.stack([x, y], axis=-1), activation
+        x, y, activation = (ops.reshape(ops.transpose(z), grid) for z in (*pose, activation))
+        return ops.stack([x, y], axis=-1), activation
 
-    def _cells(self, grid: tf.Tensor) -> tf.Tensor:
+    def _cells(self, grid: Tensor) -> Tensor:
         """[B, H, W, C] → [K, C, N]."""
         side, (_, _, width, types) = self.block_size, grid.shape
-        blocks = tf.reshape(grid, [-1, side, width // side, side * types])
-        cells = tf.reshape(tf.transpose(blocks, [1, 3, 0, 2]), [side**2, types, -1])
-        rows = tf.unstack(cells)
-        rows.append(tf.zeros_like(rows[0]))
-        return tf.stack([rows[index] for index in block_cells(side)[0]])
+        blocks = ops.reshape(grid, [-1, side, width // side, side * types])
+        cells = ops.reshape(ops.transpose(blocks, [1, 3, 0, 2]), [side**2, types, -1])
+        rows = list(ops.unstack(cells))
+        rows.append(ops.zeros_like(rows[0]))
+        return ops.stack([rows[index] for index in block_cells(side)[0]])
 
-    def block_pose(self, poses: Pose, activations: tf.Tensor) -> Pose:
+    def block_pose(self, poses: Pose, activations: Tensor) -> Pose:
         """m: each [K, C, N] → [C, N]."""
         return _SO2.mean(poses, activations)
 
-    def _angles(self, block_pose: Pose) -> tf.Tensor:
+    def _angles(self, block_pose: Pose) -> Tensor:
         """θ: each [C, N] → [K, C·J, N]."""
         offsets = block_cells(self.block_size)[1][:, None, None]
-        cell = tuple(tf.constant(e, self.variable_dtype) for e in (offsets.real, offsets.imag))
-        aligned = tf.concat(_SO2.compose(_SO2.inverse(block_pose), cell), axis=1)  # [K, 2C, N]
-        hidden = tf.matmul(self.hidden_kernel, tf.stop_gradient(aligned), transpose_a=True)
+        cell = tuple(constant(e, block_pose[0]) for e in (offsets.real, offsets.imag))
+        aligned = ops.concatenate(_SO2.compose(_SO2.inverse(block_pose), cell), 1)  # [K, 2C, N]
+        hidden = ops.transpose(self.hidden_kernel) @ ops.stop_gradient(aligned)
         if not self.nonlinear:
-            return tf.matmul(self.angle_kernel, hidden, transpose_a=True)
-        hidden = tf.nn.relu(hidden + self.hidden_bias[:, None])
-        return tf.matmul(self.angle_kernel, hidden, transpose_a=True) + self.angle_bias[:, None]
+            return ops.transpose(self.angle_kernel) @ hidden
+        hidden = ops.relu(hidden + self.hidden_bias[:, None])
+        return ops.transpose(self.angle_kernel) @ hidden + self.angle_bias[:, None]
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         batch, height, width, _ = input_shape[1]

@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor, constant, gather
 from capsules.group.groups import SO2, Pose
 from capsules.group.smoothing import neighbours
 
@@ -24,12 +25,12 @@ def _taps(side: int) -> np.ndarray:
     return (steps + 1j * steps[:, None]).ravel()
 
 
-def spline_weights(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+def spline_weights(x: Tensor, y: Tensor) -> Tensor:
     """h_u(x)·h_v(y), the share of each of 5×5 control points on [−√2, √2]²: [...] → [..., 25]."""
-    knots = tf.constant(np.arange(_KNOTS) - 2, x.dtype)
-    across, down = (tf.nn.relu(1 - tf.abs(math.sqrt(2) * z[..., None] - knots)) for z in (x, y))
+    knots = constant(np.arange(_KNOTS) - 2, x)
+    across, down = (ops.relu(1 - ops.abs(math.sqrt(2) * z[..., None] - knots)) for z in (x, y))
     weights = across[..., None] * down[..., None, :]
-    return tf.reshape(weights, tf.concat([tf.shape(x), [_KNOTS**2]], 0))
+    return ops.reshape(weights, [*ops.shape(x), _KNOTS**2])
 
 
 def _harmonic_basis(side: int) -> np.ndarray:
@@ -103,62 +104,62 @@ class PoseConv(keras.layers.Layer):
         )
         self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
 
-    def call(self, inputs: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+    def call(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
         features, poses = inputs
         types = poses.shape[-2]
-        pose = tuple(tf.reshape(z, [-1, types]) for z in tf.unstack(poses, axis=-1))  # [N, P]
+        pose = tuple(ops.reshape(z, [-1, types]) for z in ops.unstack(poses, axis=-1))  # [N, P]
         if self.kernel_form == "spline":
             outputs = self._spline(features, pose)
         elif types == 1 and features.shape[-1] < self.filters // 4:
             outputs = self._turn_inputs(features, pose)
         else:
             outputs = self._turn_outputs(features, pose)
-        outputs = tf.reshape(outputs, [-1, *features.shape[1:3], self.filters])
-        return tf.nn.bias_add(outputs, self.bias)
+        outputs = ops.reshape(outputs, [-1, *features.shape[1:3], self.filters])
+        return outputs + self.bias
 
-    def _patches(self, features: tf.Tensor) -> tf.Tensor:
+    def _patches(self, features: Tensor) -> Tensor:
         """f_c(t + d) as [taps, C, N]."""
         _, height, width, channels = features.shape
-        planes = tf.reshape(tf.transpose(features, [3, 0, 1, 2]), [-1, height, width])
-        shifted = tf.stack(list(itertools.chain(*neighbours(planes, self.kernel_size))))
-        return tf.reshape(shifted, [self.kernel_size**2, channels, -1])
+        planes = ops.reshape(ops.transpose(features, [3, 0, 1, 2]), [-1, height, width])
+        shifted = ops.stack(list(itertools.chain(*neighbours(planes, self.kernel_size))))
+        return ops.reshape(shifted, [self.kernel_size**2, channels, -1])
 
-    def _turn_outputs(self, features: tf.Tensor, pose: Pose) -> tf.Tensor:
+    def _turn_outputs(self, features: Tensor, pose: Pose) -> Tensor:
         """The harmonic form, as five convolutions and a blend."""
         side, types = self.kernel_size, pose[0].shape[-1]
-        basis = tf.constant(_harmonic_basis(side).reshape(side, side, 5, -1), features.dtype)
-        kernels = tf.unstack(tf.einsum("rskt,tcj->krscj", basis, self.kernel))
-        z, *turning = (tf.nn.conv2d(features, kernel, 1, "SAME") for kernel in kernels)
+        basis = constant(_harmonic_basis(side).reshape(side, side, 5, -1), features)
+        kernels = ops.unstack(ops.einsum("rskt,tcj->krscj", basis, self.kernel))
+        z, *turning = (ops.conv(features, kernel, 1, "same", "channels_last") for kernel in kernels)
         # A product is the quickest way to give each filter its capsule's pose.
-        share = tf.constant(np.tile(np.eye(types), self.filters // types), features.dtype)
-        powers = (tf.reshape(p @ share, tf.shape(z)) for p in (*pose, *_SO2.compose(pose, pose)))
-        return tf.add_n([z, *(p * part for p, part in zip(powers, turning, strict=True))])
+        share = constant(np.tile(np.eye(types), self.filters // types), features)
+        powers = (ops.reshape(p @ share, ops.shape(z)) for p in (*pose, *_SO2.compose(pose, pose)))
+        return sum((p * part for p, part in zip(powers, turning, strict=True)), z)
 
-    def _turn_inputs(self, features: tf.Tensor, pose: Pose) -> tf.Tensor:
+    def _turn_inputs(self, features: Tensor, pose: Pose) -> Tensor:
         """The same, where one pose serves many filters of few channels: blend first."""
         basis, channels = _harmonic_basis(self.kernel_size), features.shape[-1]
         parts, terms = np.nonzero(np.abs(basis).sum(axis=0) > 1e-9)
-        filters = tf.constant(basis[:, parts, terms].T, features.dtype)
-        responses = filters @ tf.reshape(self._patches(features), [len(basis), -1])
+        filters = constant(basis[:, parts, terms].T, features)
+        responses = filters @ ops.reshape(self._patches(features), [len(basis), -1])
         pose = tuple(z[:, 0] for z in pose)
-        powers = tf.stack([tf.ones_like(pose[0]), *pose, *_SO2.compose(pose, pose)])  # [5, N]
-        turned = tf.reshape(responses, [len(parts), channels, -1])
-        turned = tf.reshape(turned * tf.gather(powers, parts)[:, None], [len(parts) * channels, -1])
-        choice = tf.constant(np.eye(basis.shape[-1])[terms], features.dtype)
-        kernel = tf.reshape(tf.tensordot(choice, self.kernel, 1), [-1, self.filters])
-        return tf.matmul(turned, kernel, transpose_a=True)
+        powers = ops.stack([ops.ones_like(pose[0]), *pose, *_SO2.compose(pose, pose)])  # [5, N]
+        turned = ops.reshape(responses, [len(parts), channels, -1])
+        turned = ops.reshape(turned * gather(powers, parts)[:, None], [len(parts) * channels, -1])
+        choice = constant(np.eye(basis.shape[-1])[terms], features)
+        kernel = ops.reshape(ops.tensordot(choice, self.kernel, 1), [-1, self.filters])
+        return ops.transpose(turned) @ kernel
 
-    def _spline(self, features: tf.Tensor, pose: Pose) -> tf.Tensor:
+    def _spline(self, features: Tensor, pose: Pose) -> Tensor:
         """Pools the taps into each capsule's 25 control points, and then applies the kernel."""
         channels, types = features.shape[-1], pose[0].shape[-1]
         taps = _taps(self.kernel_size) / (self.kernel_size // 2)
-        offsets = tuple(tf.constant(d, features.dtype) for d in (taps.real, taps.imag))
+        offsets = tuple(constant(d, features) for d in (taps.real, taps.imag))
         # As in the authors' code, no gradient reaches the pose through the spline's corners.
-        back = _SO2.inverse(tuple(tf.stop_gradient(z)[..., None] for z in pose))
+        back = _SO2.inverse(tuple(ops.stop_gradient(z)[..., None] for z in pose))
         weights = spline_weights(*_SO2.compose(back, offsets))  # [N, P, taps, 25]
-        pooled = tf.einsum("npdk,dcn->pnkc", weights, self._patches(features))
-        kernel = tf.reshape(self.kernel, [_KNOTS**2, channels, -1, types])
-        return tf.einsum("pnkc,kcgp->ngp", pooled, kernel)
+        pooled = ops.einsum("npdk,dcn->pnkc", weights, self._patches(features))
+        kernel = ops.reshape(self.kernel, [_KNOTS**2, channels, -1, types])
+        return ops.einsum("pnkc,kcgp->ngp", pooled, kernel)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (*input_shape[0][:-1], self.filters)

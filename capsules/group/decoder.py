@@ -5,9 +5,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor, constant
 from capsules.group.groups import SO2
 from capsules.layers.decoder import build_in_turn, dense_stack
 from capsules.layers.ops import widen
@@ -59,24 +60,24 @@ class PoseDecoder(keras.layers.Layer):
     def build(self, input_shape: tuple) -> None:
         build_in_turn(self.dense_layers, input_shape[0][-1])
 
-    def call(self, inputs: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+    def call(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
         x, pose = inputs
         for layer in self.dense_layers:
             x = layer(x)
         x, group = widen(x), SO2()
-        back = group.inverse(tuple(tf.unstack(tf.cast(pose, x.dtype), 2, axis=-1)))
-        powers = [(tf.ones_like(back[0]), tf.zeros_like(back[0]))]
+        back = group.inverse(tuple(ops.unstack(ops.cast(pose, x.dtype), 2, axis=-1)))
+        powers = [(ops.ones_like(back[0]), ops.zeros_like(back[0]))]
         for _ in range(_ORDERS - 1):
             powers.append(group.compose(powers[-1], back))
-        turn = tuple(tf.stack(z, 1)[:, None, :, None] for z in zip(*powers, strict=True))
-        upright = tf.unstack(tf.reshape(x, [-1, 2, self.channels, _ORDERS, _RINGS]), axis=1)
-        turned = tf.stack(group.compose(turn, tuple(upright)), axis=2)  # [B, C, 2, m, r]
+        turn = tuple(ops.stack(z, 1)[:, None, :, None] for z in zip(*powers, strict=True))
+        upright = ops.unstack(ops.reshape(x, [-1, 2, self.channels, _ORDERS, _RINGS]), axis=1)
+        turned = ops.stack(group.compose(turn, tuple(upright)), axis=2)  # [B, C, 2, m, r]
 
         harmonics = _ring_harmonics(self.side).reshape(_ORDERS * _RINGS, -1)
-        basis = tf.constant(np.concatenate([harmonics.real, -harmonics.imag]), x.dtype)
-        logits = tf.reshape(turned, [-1, basis.shape[0]]) @ basis + _DARK
-        planes = tf.reshape(tf.sigmoid(logits), [-1, self.channels, self.side, self.side])
-        return tf.transpose(planes, [0, 2, 3, 1])
+        basis = constant(np.concatenate([harmonics.real, -harmonics.imag]), x)
+        logits = ops.reshape(turned, [-1, basis.shape[0]]) @ basis + _DARK
+        planes = ops.reshape(ops.sigmoid(logits), [-1, self.channels, self.side, self.side])
+        return ops.transpose(planes, [0, 2, 3, 1])
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (input_shape[0][0], self.side, self.side, self.channels)

@@ -15,18 +15,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
 from capsules import checks
-from capsules.devices import is_compiling
+from capsules.backend import Tensor, constant, is_compiling
 
-Pose = tuple[tf.Tensor, ...]
+Pose = tuple[Tensor, ...]
 
 # Anything shorter is what rounding leaves of a zero, and must not grow into a whole pose.
 NO_POSE = 1e-6
 
 
-def total(x: tf.Tensor) -> tf.Tensor:
+def total(x: Tensor) -> Tensor:
     """Sums [I, ...] over I, as (first + third) + (second + fourth) of its quarters if it has any.
 
     A quarter turn of an image moves a block's inputs round by one quarter, and this order then
@@ -34,25 +35,24 @@ def total(x: tf.Tensor) -> tf.Tensor:
     """
     if (x.shape[0] or 1) % 4 == 0 and not is_compiling():  # XLA chooses its own order.
         for _ in range(2):
-            halves = tf.reshape(x, tf.concat([[2, x.shape[0] // 2], tf.shape(x)[1:]], 0))
-            x = tf.reduce_sum(tf.ensure_shape(halves, [2, x.shape[0] // 2, *x.shape[1:]]), 0)
-    return tf.reduce_sum(x, 0)
+            x = ops.sum(ops.reshape(x, [2, x.shape[0] // 2, *ops.shape(x)[1:]]), 0)
+    return ops.sum(x, 0)
 
 
-def unit(x: tf.Tensor, y: tf.Tensor) -> Pose:
+def unit(x: Tensor, y: Tensor) -> Pose:
     """(x + iy) / |x + iy|, or 0 for "no pose": any default direction would break equivariance."""
     # With x * x, TensorFlow would add up the gradient's terms in an order that depends on timing.
-    squared = tf.square(x) + tf.square(y)
-    has_pose = tf.cast(squared > NO_POSE**2, x.dtype)
+    squared = ops.square(x) + ops.square(y)
+    has_pose = ops.cast(squared > NO_POSE**2, x.dtype)
     # The root must never see the zero: masking its result alone leaves a NaN gradient.
-    scale = has_pose * tf.math.rsqrt(squared + (1 - has_pose))
+    scale = has_pose * ops.rsqrt(squared + (1 - has_pose))
     return x * scale, y * scale
 
 
-def _euclidean(p: Pose, v: Pose) -> tf.Tensor:
-    squared = sum(tf.square(a - b) for a, b in zip(p, v, strict=True))
-    is_apart = tf.cast(squared > 0, p[0].dtype)
-    return is_apart * tf.sqrt(squared + (1 - is_apart))
+def _euclidean(p: Pose, v: Pose) -> Tensor:
+    squared = sum(ops.square(a - b) for a, b in zip(p, v, strict=True))
+    is_apart = ops.cast(squared > 0, p[0].dtype)
+    return is_apart * ops.sqrt(squared + (1 - is_apart))
 
 
 class Group(abc.ABC):
@@ -68,16 +68,16 @@ class Group(abc.ABC):
         """g∘h."""
 
     @abc.abstractmethod
-    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+    def mean(self, poses: Pose, weights: Tensor) -> Pose:
         """The weighted mean over the first axis, or zeros where there is none."""
 
     @abc.abstractmethod
-    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+    def distance(self, p: Pose, v: Pose) -> Tensor:
         """δ(p, v), which is least where they are equal."""
 
-    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+    def agreement(self, p: Pose, v: Pose) -> Tensor:
         """The distance as a share from 0 to 1, which is 1 where they are equal."""
-        return tf.exp(-self.distance(p, v))
+        return ops.exp(-self.distance(p, v))
 
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -102,13 +102,13 @@ class SO2(Group):
     def inverse(self, g: Pose) -> Pose:
         return g[0], -g[1]
 
-    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+    def mean(self, poses: Pose, weights: Tensor) -> Pose:
         return unit(*(total(weights * coordinate) for coordinate in poses))
 
-    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+    def distance(self, p: Pose, v: Pose) -> Tensor:
         return -(p[0] * v[0] + p[1] * v[1])
 
-    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+    def agreement(self, p: Pose, v: Pose) -> Tensor:
         return 0.5 - 0.5 * self.distance(p, v)
 
 
@@ -129,11 +129,11 @@ class Translations(Group):
     def compose(self, g: Pose, h: Pose) -> Pose:
         return tuple(a + b for a, b in zip(g, h, strict=True))
 
-    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+    def mean(self, poses: Pose, weights: Tensor) -> Pose:
         mass = total(weights)
-        return tuple(tf.math.divide_no_nan(total(weights * x), mass) for x in poses)
+        return tuple(ops.divide_no_nan(total(weights * x), mass) for x in poses)
 
-    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+    def distance(self, p: Pose, v: Pose) -> Tensor:
         return _euclidean(p, v)
 
 
@@ -152,36 +152,40 @@ class SO3(Group):
             for row, column in itertools.product(range(3), repeat=2)
         )
 
-    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
-        sums = tf.stack([total(weights * coordinate) for coordinate in poses], axis=-1)
-        nearest = _nearest_rotation(tf.reshape(sums, [-1, 3, 3]))
-        return tuple(tf.unstack(tf.reshape(nearest, tf.shape(sums)), 9, axis=-1))
+    def mean(self, poses: Pose, weights: Tensor) -> Pose:
+        sums = ops.stack([total(weights * coordinate) for coordinate in poses], axis=-1)
+        nearest = _nearest_rotation(ops.reshape(sums, [-1, 3, 3]))
+        return tuple(ops.unstack(ops.reshape(nearest, ops.shape(sums)), 9, axis=-1))
 
-    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+    def distance(self, p: Pose, v: Pose) -> Tensor:
         return _euclidean(p, v)
 
-    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+    def agreement(self, p: Pose, v: Pose) -> Tensor:
         # 1 − δ²/8, the squared cosine of half the angle between them, as in the plane.
         return (1 + sum(a * b for a, b in zip(p, v, strict=True))) / 4
 
 
-def _nearest_rotation(matrices: tf.Tensor) -> tf.Tensor:
+def _transposed(matrices: Tensor) -> Tensor:
+    return ops.swapaxes(matrices, -1, -2)
+
+
+def _nearest_rotation(matrices: Tensor) -> Tensor:
     """R = U·diag(1, 1, det UVᵀ)·Vᵀ for each M = UΣVᵀ of [N, 3, 3], or 0 if it is not unique.
 
     The SVD's own gradient divides by σi − σj, and agreeing votes make those equal. The polar
     factor's divides by σi + σj: dR = U·[(A − Aᵀ)ij / (σi + σj)]·Vᵀ, with A = Uᵀ·dM·V.
     """
-    fixed = tf.stop_gradient(matrices)
-    sigma, u, v = tf.linalg.svd(fixed)
-    sign = tf.sign(tf.linalg.det(u @ tf.linalg.matrix_transpose(v)))
-    signs = tf.stack([tf.ones_like(sign), tf.ones_like(sign), sign], axis=1)
+    fixed = ops.stop_gradient(matrices)
+    u, sigma, v_t = ops.svd(fixed)
+    sign = ops.sign(ops.det(u @ v_t))
+    signs = ops.stack([ops.ones_like(sign), ops.ones_like(sign), sign], axis=1)
     sigma, u = sigma * signs, u * signs[:, None]
-    is_unique = tf.cast(sigma[:, 1] + sigma[:, 2] > NO_POSE, sigma.dtype)[:, None, None]
+    is_unique = ops.cast(sigma[:, 1] + sigma[:, 2] > NO_POSE, sigma.dtype)[:, None, None]
 
-    change = tf.matmul(u, matrices - fixed, transpose_a=True) @ v  # 0, with M's gradient.
-    sums = tf.maximum(sigma[:, :, None] + sigma[:, None], NO_POSE)
-    turn = tf.eye(3, dtype=sigma.dtype) + (change - tf.linalg.matrix_transpose(change)) / sums
-    return is_unique * tf.matmul(u @ turn, v, transpose_b=True)
+    change = _transposed(u) @ (matrices - fixed) @ _transposed(v_t)  # 0, with M's gradient.
+    sums = ops.maximum(sigma[:, :, None] + sigma[:, None], NO_POSE)
+    turn = constant(np.eye(3), sigma) + (change - _transposed(change)) / sums
+    return is_unique * (u @ turn @ v_t)
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -207,13 +211,13 @@ class Product(Group):
     def compose(self, g: Pose, h: Pose) -> Pose:
         return tuple(x for factor, at in self._parts() for x in factor.compose(g[at], h[at]))
 
-    def mean(self, poses: Pose, weights: tf.Tensor) -> Pose:
+    def mean(self, poses: Pose, weights: Tensor) -> Pose:
         return tuple(x for factor, at in self._parts() for x in factor.mean(poses[at], weights))
 
-    def distance(self, p: Pose, v: Pose) -> tf.Tensor:
+    def distance(self, p: Pose, v: Pose) -> Tensor:
         return sum(factor.distance(p[at], v[at]) for factor, at in self._parts())
 
-    def agreement(self, p: Pose, v: Pose) -> tf.Tensor:
+    def agreement(self, p: Pose, v: Pose) -> Tensor:
         shares = (factor.agreement(p[at], v[at]) for factor, at in self._parts())
         return functools.reduce(operator.mul, shares)
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from capsules import backend
+from capsules.backend import Tensor, constant, dtype_of, to_numpy, uniform_at
 from capsules.base import ImageModel, Tensors
 from capsules.group import window
 from capsules.group.aggregation import GroupCaps
@@ -84,6 +86,7 @@ class GroupCapsNet(ImageModel):
             return layer
 
         self.sobel = SobelCaps(hparams.edge_floor, name="sobel", dtype=self.dtype_policy)
+        self.sobel.build((None, side, side, 1))
         self.capsule_layers, self.convs, self.norms = [], [], []
         for stage, filters in enumerate(hparams.conv_channels):
             grid, is_last = (None, side >> stage, side >> stage), stage == len(types) - 2
@@ -112,7 +115,7 @@ class GroupCapsNet(ImageModel):
                 kernel = hparams.conv_kernel_size, hparams.kernel_form
                 self.convs.append(built(PoseConv, f"conv_{stage + 1}", shapes, filters, *kernel))
                 norm = keras.layers.BatchNormalization
-                options = {"momentum": 0.95, "synchronized": True}
+                options = {"momentum": 0.95, "synchronized": backend.NAME == "tensorflow"}
                 self.norms.append(built(norm, f"norm_{stage + 1}", (*grid, filters), **options))
                 channels = filters
 
@@ -127,30 +130,28 @@ class GroupCapsNet(ImageModel):
                 PoseDecoder, "decoder", inputs, side, image_shape[2], hparams.decoder_units
             )
 
-    def _offsets(self, images: tf.Tensor) -> tf.Tensor:
+    def _offsets(self, images: Tensor) -> Tensor:
         """Where each image's window lies, from the image's middle: [B, 2]."""
         offsets = window.centre_of_mass(images)
-        return offsets if self.hparams.centre else tf.zeros_like(offsets)
+        return offsets if self.hparams.centre else ops.zeros_like(offsets)
 
-    def _jitter(self, images: tf.Tensor) -> tf.Tensor:
+    def _jitter(self, images: Tensor) -> Tensor:
         """Centring undoes the data's shifts. These nudges [B, 2] put some variety back."""
         # The step is the seed, so that a resumed run draws the same.
-        step = tf.cast(self.steps_taken(), tf.int32)
-        reach = self.hparams.window_jitter
-        shape = [tf.shape(images)[0], 2]
-        return tf.random.stateless_uniform(shape, [step, 0], -reach, reach, images.dtype)
+        shape = ops.shape(images)[0], 2
+        return uniform_at(self.steps_taken(), shape, self.hparams.window_jitter, dtype_of(images))
 
-    def window_of(self, images: tf.Tensor, nudge: Any = 0) -> tf.Tensor:
+    def window_of(self, images: Tensor, nudge: Any = 0) -> Tensor:
         """The square part of each image that the model looks at: [B, S, S, C]."""
-        offsets = tf.cast(self._offsets(images), images.dtype) + nudge
+        offsets = ops.cast(self._offsets(images), images.dtype) + nudge
         return window.cut(images, offsets, (self.side, self.side))
 
-    def stages(self, images: tf.Tensor, training: bool = False, nudge: Any = 0) -> list[Tensors]:
+    def stages(self, images: Tensor, training: bool = False, nudge: Any = 0) -> list[Tensors]:
         """The `poses`, `activations` and `features` that enter each stage, and that leave."""
         features = smooth(self.window_of(images, nudge), self.hparams.smoothing)
         grid = {"features": features}
         if self.has_capsules:
-            grey = tf.reduce_mean(features, axis=3, keepdims=True)
+            grey = ops.mean(features, axis=3, keepdims=True)
             grid["poses"], grid["activations"] = self.sobel(grey)
         grids = [grid]
         for stage in range(len(self.hparams.conv_channels)):
@@ -164,19 +165,19 @@ class GroupCapsNet(ImageModel):
             grids.append(grid)
         return grids
 
-    def _convolve(self, stage: int, grid: Tensors, training: bool) -> tf.Tensor:
+    def _convolve(self, stage: int, grid: Tensors, training: bool) -> Tensor:
         features = grid["features"]
         if self.has_capsules:
             poses = grid["poses"]
         else:  # One pose everywhere makes it an ordinary convolution.
-            poses = tf.ones_like(features[..., :1, None]) * tf.constant([1, 0], features.dtype)
-        features = tf.nn.relu(self.convs[stage]((features, poses)))
+            poses = ops.ones_like(features[..., :1, None]) * constant([1, 0], features)
+        features = ops.relu(self.convs[stage]((features, poses)))
         is_last = stage == len(self.convs) - 1
-        features = tf.reduce_max(features, [1, 2], keepdims=True) if is_last else halve(features)
+        features = ops.max(features, [1, 2], keepdims=True) if is_last else halve(features)
         return self.norms[stage](features, training=training)
 
     def encoder_outputs(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         is_jittered = training and self.hparams.window_jitter
         outputs = self._view(images, training, self._jitter(images) if is_jittered else 0)
@@ -186,7 +187,7 @@ class GroupCapsNet(ImageModel):
             outputs["scores"] = (outputs["scores"] + ((a + c) + (b + d))) / 5
         return outputs
 
-    def _view(self, images: tf.Tensor, training: bool, nudge: Any) -> Tensors:
+    def _view(self, images: Tensor, training: bool, nudge: Any) -> Tensors:
         last = {name: x[:, 0, 0] for name, x in self.stages(images, training, nudge)[-1].items()}
         outputs = {}
         if self.has_convolutions:
@@ -200,23 +201,23 @@ class GroupCapsNet(ImageModel):
         return outputs | {"scores": outputs["logits" if uses_logits else "activation"]}
 
     def forward(
-        self, images: tf.Tensor, labels: tf.Tensor | None = None, training: bool = False
+        self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         outputs = self.encoder_outputs(images, labels, training)
         if self.has_decoder:
-            classes = tf.argmax(outputs["scores"], 1) if labels is None or not training else labels
+            classes = ops.argmax(outputs["scores"], 1) if labels is None or not training else labels
             drawn = self._draw(outputs["latent"], outputs.get("features"), classes)
             outputs["reconstruction"] = window.cut(
                 drawn, -self._offsets(images), self.image_shape[:2]
             )
         return outputs
 
-    def _draw(self, latent: tf.Tensor, features: tf.Tensor | None, classes: tf.Tensor) -> tf.Tensor:
+    def _draw(self, latent: Tensor, features: Tensor | None, classes: Tensor) -> Tensor:
         """The window, at the pose of the capsule of `classes` [B] or [B, objects]."""
         chosen = masks.multi_hot(classes, self.hparams.num_classes, latent.dtype)
-        pose = unit(*tf.unstack(tf.reduce_sum(chosen[..., None] * latent, 1), axis=1))
+        pose = unit(*ops.unstack(ops.sum(chosen[..., None] * latent, 1), axis=1))
         invariants = [length(latent), *([] if features is None else [features])]
-        return self.decoder((tf.concat(invariants, 1), tf.stack(pose, 1)))
+        return self.decoder((ops.concatenate(invariants, 1), ops.stack(pose, 1)))
 
     def decode(self, capsules: Any, features: Any = None) -> np.ndarray:
         """Draws [N, H, W, C] in the middle of the frame, at the predicted class's pose.
@@ -231,13 +232,13 @@ class GroupCapsNet(ImageModel):
             raise ValueError(
                 "decode needs the output `features` beside the capsules, unless parts=capsules."
             )
-        latent = tf.cast(capsules, self.variable_dtype)
+        latent = ops.cast(capsules, self.variable_dtype)
         scores = length(latent)
         if features is not None:
-            features = tf.cast(features, self.variable_dtype)
+            features = ops.cast(features, self.variable_dtype)
             scores = self.classifier(features) if self.hparams.head == "logits" else scores
-        drawn = self._draw(latent, features, tf.argmax(scores, 1))
-        return window.cut(drawn, tf.zeros([len(latent), 2]), self.image_shape[:2]).numpy()
+        drawn = self._draw(latent, features, ops.argmax(scores, 1))
+        return to_numpy(window.cut(drawn, ops.zeros([len(latent), 2]), self.image_shape[:2]))
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
         targets = masks.multi_hot(batch["labels"], self.num_classes, outputs["scores"].dtype)
@@ -251,7 +252,7 @@ class GroupCapsNet(ImageModel):
             # Under the authors' absolute error, a digit of unsure pose is best drawn as nothing.
             error = reconstruction_loss(batch["images"], outputs["reconstruction"])
             losses["reconstruction"] = self.hparams.balance_factor * error
-        return losses | {"loss": tf.add_n(list(losses.values()))}
+        return losses | {"loss": sum(losses.values())}
 
     @property
     def declared_outputs(self) -> dict[str, Output]:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor
 from capsules.group.groups import SO2, Group, Pose, total
 from capsules.layers.ops import widen
 
@@ -56,9 +57,9 @@ class GroupRouting(keras.layers.Layer):
         self.alpha = self.add_weight(name="alpha", shape=(), initializer="ones", autocast=False)
         self.beta = self.add_weight(name="beta", shape=(), initializer="ones", autocast=False)
 
-    def call(self, inputs: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        votes, activations = (tf.cast(widen(x), self.variable_dtype) for x in inputs)
-        if votes.shape.rank < 3 or (votes.shape[-3], votes.shape[-1]) != (
+    def call(self, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        votes, activations = (ops.cast(widen(x), self.variable_dtype) for x in inputs)
+        if len(votes.shape) < 3 or (votes.shape[-3], votes.shape[-1]) != (
             activations.shape[-1],
             self.group.size,
         ):
@@ -66,12 +67,12 @@ class GroupRouting(keras.layers.Layer):
                 f"{self.group} needs votes [..., I, J, {self.group.size}] and activations "
                 f"[..., I]; got {votes.shape} and {activations.shape}."
             )
-        votes = keras.ops.moveaxis(votes, -3, 0)  # [I, ..., J, size]
-        activations = keras.ops.moveaxis(activations, -1, 0)[..., None]  # [I, ..., 1]
-        pose, activation = self.route(tuple(tf.unstack(votes, axis=-1)), activations)
-        return tf.stack(pose, axis=-1), activation
+        votes = ops.moveaxis(votes, -3, 0)  # [I, ..., J, size]
+        activations = ops.moveaxis(activations, -1, 0)[..., None]  # [I, ..., 1]
+        pose, activation = self.route(tuple(ops.unstack(votes, axis=-1)), activations)
+        return ops.stack(pose, axis=-1), activation
 
-    def route(self, votes: Pose, activations: tf.Tensor) -> tuple[Pose, tf.Tensor]:
+    def route(self, votes: Pose, activations: Tensor) -> tuple[Pose, Tensor]:
         """`call` in any layout that has the inputs first: each [I, ...] → each [...]."""
         group, is_linear = self.group, self.weighting == "linear"
         pose, weights = group.mean(votes, activations), activations
@@ -82,20 +83,20 @@ class GroupRouting(keras.layers.Layer):
                 weights = activations * self._sigmoid(group.distance(pose, votes))
             pose = group.mean(votes, weights)
 
-        is_present = tf.cast(activations > 0, activations.dtype)
+        is_present = ops.cast(activations > 0, activations.dtype)
         count = total(is_present)
         if is_linear:
             return pose, self.activate(total(weights * group.agreement(pose, votes)), count)
-        distance = total(is_present * group.distance(pose, votes)) / tf.maximum(count, 1)
-        return pose, tf.minimum(count, 1) * self._sigmoid(distance)
+        distance = total(is_present * group.distance(pose, votes)) / ops.maximum(count, 1)
+        return pose, ops.minimum(count, 1) * self._sigmoid(distance)
 
-    def activate(self, agreement: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    def activate(self, agreement: Tensor, count: Tensor) -> Tensor:
         """The linear weighting's a_j, from Σ_i w_ij·s_ij and n."""
-        gain = self.alpha / tf.maximum(count, 1)
-        return tf.minimum(count, 1) * tf.sigmoid(gain * agreement + (self.beta - 1))
+        gain = self.alpha / ops.maximum(count, 1)
+        return ops.minimum(count, 1) * ops.sigmoid(gain * agreement + (self.beta - 1))
 
-    def _sigmoid(self, distance: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(self.beta - self.alpha * distance)
+    def _sigmoid(self, distance: Tensor) -> Tensor:
+        return ops.sigmoid(self.beta - self.alpha * distance)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         *batch, _, outputs, size = input_shape[0]

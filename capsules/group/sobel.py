@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor
 from capsules.group.groups import unit
 from capsules.group.smoothing import neighbours
 from capsules.layers.ops import length, widen
@@ -32,10 +33,10 @@ class SobelCaps(keras.layers.Layer):
         super().__init__(**{"autocast": False} | kwargs)
         self.floor = checks.number("floor", floor)
 
-    def call(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        images = tf.cast(widen(images), self.variable_dtype)
+    def call(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        images = ops.cast(widen(images), self.variable_dtype)
         _, height, width, channels = images.shape
-        planes = tf.reshape(tf.transpose(images, [0, 3, 1, 2]), [-1, height, width])
+        planes = ops.reshape(ops.transpose(images, [0, 3, 1, 2]), [-1, height, width])
         (nw, n, ne), (w, _, e), (sw, s, se) = neighbours(planes)
         # Sums of two terms only, which the graph optimizer cannot reorder: a turned image then
         # rounds to the same bits.
@@ -43,13 +44,13 @@ class SobelCaps(keras.layers.Layer):
         right = 2 * ((e - w) + (falling + rising) / 2)
         down = 2 * ((s - n) + (falling - rising) / 2)
         x, y = unit(right, down)
-        activations = tf.nn.relu(length(tf.stack([right, down]), axis=0) - self.floor)
-        keep = tf.cast(activations > 0, x.dtype)
+        activations = ops.relu(length(ops.stack([right, down]), axis=0) - self.floor)
+        keep = ops.cast(activations > 0, x.dtype)
         x, y, activations = (
-            tf.transpose(tf.reshape(z, [-1, channels, height, width]), [0, 2, 3, 1])
+            ops.transpose(ops.reshape(z, [-1, channels, height, width]), [0, 2, 3, 1])
             for z in (x * keep, y * keep, activations)
         )
-        return tf.stack([x, y], axis=-1), activations
+        return ops.stack([x, y], axis=-1), activations
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (*input_shape, 2), tuple(input_shape)

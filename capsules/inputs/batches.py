@@ -6,16 +6,27 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
-from capsules.layers.losses import checked_indices, label_rule
-from capsules.layers.ops import require
+from capsules.backend import Tensor, dtype_of, require, to_numpy
+from capsules.layers.losses import is_class
 
-Tensors = dict[str, tf.Tensor]
+Tensors = dict[str, Tensor]
 
 _SAMPLE_IMAGES, _SAMPLE_VALUES = 1024, 2**25
 _SINGULARS = {"image": "images", "label": "labels"}  # As tensorflow-datasets names them.
+_ENDLESS = -1  # The cardinality of a `tf.data.Dataset` that repeats.
+_SHUFFLES = "The iterator shuffles, so its codes would not match its files. Pass shuffle=False."
+
+
+# Either may feed any backend, and neither library need be installed.
+def _is_tf_dataset(x: Any) -> bool:
+    return hasattr(x, "cardinality")
+
+
+def _is_torch_loader(x: Any) -> bool:
+    return hasattr(x, "batch_sampler")
 
 
 def unpack(data: Any) -> Tensors:
@@ -35,7 +46,7 @@ def with_weights(x: Any, sample_weight: Any) -> Any:
     batch = unpack(x) if isinstance(x, dict) else {"images": x}
     if not hasattr(batch["images"], "shape"):
         raise ValueError("A data set carries its own weights, as sample_weight in a dictionary.")
-    weights = np.asarray(sample_weight, np.float32)
+    weights = to_numpy(sample_weight).astype(np.float32)
     if (
         weights.shape != (len(batch["images"]),)
         or not (np.isfinite(weights) & (weights >= 0)).all()
@@ -51,24 +62,26 @@ def weighted(losses: Tensors, batch: Tensors) -> Tensors:
     """Losses [B], each times its image's weight if the batch has weights."""
     if "sample_weight" not in batch:
         return losses
-    weights = tf.reshape(batch["sample_weight"], [-1])
-    return {name: loss * tf.cast(weights, loss.dtype) for name, loss in losses.items()}
+    weights = ops.reshape(batch["sample_weight"], [-1])
+    return {name: loss * ops.cast(weights, loss.dtype) for name, loss in losses.items()}
 
 
 def in_one_pass(source: Any) -> Iterable[Any] | None:
     """The batches of a data set, once each and in order. None for anything that is no data set."""
-    if isinstance(source, tf.data.Dataset):
-        if source.cardinality() == tf.data.INFINITE_CARDINALITY:
+    if _is_tf_dataset(source):
+        if source.cardinality() == _ENDLESS:
             raise ValueError("The data set repeats for ever. Encode a finite one.")
+        return source
+    if _is_torch_loader(source):
+        if "Random" in type(source.sampler).__name__:
+            raise ValueError(_SHUFFLES)
         return source
     if not isinstance(source, keras.utils.PyDataset):
         return None
     if source.num_batches is None:
         raise ValueError("The data set repeats for ever. Encode a finite one.")
     if getattr(source, "shuffle", False):
-        raise ValueError(
-            "The iterator shuffles, so its codes would not match its files. Pass shuffle=False."
-        )
+        raise ValueError(_SHUFFLES)
     return (source[index] for index in range(source.num_batches))
 
 
@@ -92,10 +105,10 @@ def sample_of(x: Any) -> np.ndarray:
     if isinstance(x, keras.utils.PyDataset):
         stream: Iterable = map(x.__getitem__, range(x.num_batches or _SAMPLE_IMAGES))
     else:
-        stream = x if isinstance(checks.not_a_stream(x), tf.data.Dataset) else [x]
+        stream = x if _is_tf_dataset(checks.not_a_stream(x)) or _is_torch_loader(x) else [x]
     pieces: list[np.ndarray] = []
     for batch in stream:
-        images = np.asarray(unpack(batch)["images"])
+        images = to_numpy(unpack(batch)["images"])
         wanted = sample_size(images.shape[1:])
         pieces.append(images[:: max(1, len(images) // wanted)])
         if sum(map(len, pieces)) >= wanted:
@@ -103,18 +116,38 @@ def sample_of(x: Any) -> np.ndarray:
     return np.concatenate(pieces)
 
 
-def check_pixels(images: tf.Tensor) -> None:
-    low, high = checks.PIXEL_RANGE
-    require((images >= low) & (images <= high), f"Pixels are out of range. {checks.PIXEL_RULE}")
+def as_floats(images: Any, dtype: str) -> Tensor:
+    """[B, H, W, C] or [B, H, W] → floats [B, H, W, C]. Whole numbers are out of 255."""
+    images = ops.convert_to_tensor(images)
+    is_whole = "int" in dtype_of(images)
+    images = ops.cast(images, dtype) / 255 if is_whole else ops.cast(images, dtype)
+    return images[..., None] if len(images.shape) == 3 else images
 
 
-def class_indices(batch: Tensors, classes: int) -> tf.Tensor:
+def check_pixels(images: Tensor) -> None:
+    if dtype_of(images) != "uint8":
+        images, (low, high) = as_floats(images, "float32"), checks.PIXEL_RANGE
+        rule = f"Pixels are out of range. {checks.PIXEL_RULE}"
+        require((images >= low) & (images <= high), rule)
+
+
+def _has_one_hot_rows(batch: Tensors) -> bool:
+    shape = batch["labels"].shape
+    return len(shape) == 2 and shape[1] != 1 and "parts" not in batch
+
+
+def class_indices(batch: Tensors) -> Tensor:
     """The labels as [B], or as [B, objects] where the batch has the objects' `parts`."""
+    labels = ops.cast(batch["labels"], "float32")
+    return ops.argmax(labels, axis=1) if _has_one_hot_rows(batch) else labels
+
+
+def are_classes(batch: Tensors, classes: int) -> Tensor:
+    """Whether every label names one of so many classes."""
     if "labels" not in batch:
         raise ValueError("With these settings the model needs labels: fit(images, labels).")
-    labels = tf.cast(batch["labels"], tf.float32)
-    if labels.shape.rank == 2 and labels.shape[1] != 1 and "parts" not in batch:
-        is_one_hot = (tf.reduce_max(labels, 1) == 1) & (tf.math.count_nonzero(labels, 1) == 1)
-        require(is_one_hot, label_rule(classes))
-        labels = tf.cast(tf.argmax(labels, axis=1), tf.float32)
-    return checked_indices(labels, classes)
+    are_known = ops.all(is_class(ops.cast(class_indices(batch), "float32"), classes))
+    if not _has_one_hot_rows(batch):
+        return are_known
+    rows = ops.cast(batch["labels"], "float32")
+    return are_known & ops.all((ops.max(rows, 1) == 1) & (ops.count_nonzero(rows, 1) == 1))

@@ -1,16 +1,16 @@
 """The way from an image's pixels, at any size and in any colours, to a model's input.
 
 The commands, the library and the exported encoder all take it, so an image has one code.
-A side may be a number or a tensor, since an export learns it only when it is called.
 """
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import keras
-import tensorflow as tf
+from keras import ops
 
+from capsules.backend import Tensor, require
+from capsules.inputs import sides
 from capsules.inputs.ground import ground_of
 
 Size = tuple[int, int]  # (H, W)
@@ -61,21 +61,21 @@ class Intake:
         height, width = self.crop or self.size
         return height + 2 * self.pad, width + 2 * self.pad
 
-    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+    def __call__(self, images: Tensor) -> Tensor:
         """Floats [B, h, w, c] in [0, 1] → [B, H, W, channels]."""
         images = _with_channels(images, self.channels, self.backdrop)
         images = 1 - images if self.invert else images
         is_as_trained = _has_size(images, self.source_size)
         return _either(is_as_trained, images, self._as_in_training, self._from_other_size)
 
-    def _as_in_training(self, images: tf.Tensor) -> tf.Tensor:
+    def _as_in_training(self, images: Tensor) -> Tensor:
         images = (_resized_within if self.keep_proportions else _resized)(images, self.size)
         if self.crop:
             top, left = (self.size[0] - self.crop[0]) // 2, (self.size[1] - self.crop[1]) // 2
             images = images[:, top : top + self.crop[0], left : left + self.crop[1]]
         return self._padded(images)
 
-    def _from_other_size(self, images: tf.Tensor) -> tf.Tensor:
+    def _from_other_size(self, images: Tensor) -> Tensor:
         keeps_scale = _has_size(images, self.input_size)
         if self.source_size == self.size and self.crop is None:  # Training did not resize.
             if self.any_size:
@@ -85,100 +85,102 @@ class Intake:
             keeps_scale |= fits & (self.digits | _has_size(images, _DIGIT_SIZE))
         return _either(keeps_scale, images, self._padded, self._as_in_training)
 
-    def _padded(self, images: tf.Tensor) -> tf.Tensor:
+    def _padded(self, images: Tensor) -> Tensor:
         # Digits were trained on with a margin like their ground. Black would hide any other.
         ground = ground_of(images) if self.any_size and self.digits else 0
         return _centred(images, self.input_size, ground)
 
 
-def _centred(images: tf.Tensor, size: Size, ground: Any) -> tf.Tensor:
+def _centred(images: Tensor, size: Size, ground: Any) -> Tensor:
     """An odd pixel goes to the bottom and the right."""
     spare = [whole - side for whole, side in zip(size, _sides(images), strict=True)]
     margins = [[0, 0], *([each // 2, each - each // 2] for each in spare), [0, 0]]
-    padded = tf.pad(images - ground, margins) + ground
-    return tf.ensure_shape(padded, [None, *size, images.shape[3]])
+    padded = ops.pad(images - ground, margins) + ground
+    return ops.reshape(padded, [-1, *size, images.shape[3]])  # A graph then knows the size.
 
 
-def _either(condition: Any, images: tf.Tensor, then: Callable, otherwise: Callable) -> tf.Tensor:
+def _either(condition: Any, images: Tensor, then: Callable, otherwise: Callable) -> Tensor:
     if isinstance(condition, bool):
         return then(images) if condition else otherwise(images)
-    return tf.cond(condition, lambda: then(images), lambda: otherwise(images))
+    return ops.cond(condition, lambda: then(images), lambda: otherwise(images))
 
 
-def _sides(images: tf.Tensor) -> tuple[Any, Any]:
-    return keras.ops.shape(images)[1:3]
+def _sides(images: Tensor) -> tuple[Any, Any]:
+    return ops.shape(images)[1:3]
 
 
-def _has_size(images: tf.Tensor, size: Size | None) -> Any:
+def _has_size(images: Tensor, size: Size | None) -> Any:
     height, width = _sides(images)
     return size is not None and (height == size[0]) & (width == size[1])
 
 
-def _resized(images: tf.Tensor, size: Any) -> tf.Tensor:
-    def resample(images: tf.Tensor) -> tf.Tensor:
-        resized = tf.image.resize(images, size, antialias=True)
-        return tf.cast(tf.clip_by_value(resized, 0, 1), images.dtype)
-
-    return _either(_has_size(images, size), images, tf.identity, resample)
+def _resampled(images: Tensor, size: Any) -> Tensor:
+    resized = ops.image.resize(images, size, antialias=True, data_format="channels_last")
+    return ops.cast(resized, images.dtype)
 
 
-def _resized_within(images: tf.Tensor, size: Size) -> tf.Tensor:
+def _resized(images: Tensor, size: Size) -> Tensor:
+    def resample(images: Tensor) -> Tensor:
+        return ops.clip(_resampled(images, size), 0, 1)
+
+    return _either(_has_size(images, size), images, _as_it_is, resample)
+
+
+def _as_it_is(images: Tensor) -> Tensor:
+    return images
+
+
+def _resized_within(images: Tensor, size: Size) -> Tensor:
     """In proportion, with each image's ground around it."""
-    sides = tf.cast(_sides(images), tf.int64)
-    longer = tf.reduce_max(sides * size[::-1])
-    fitted = tf.maximum((sides * size[0] * size[1] + longer // 2) // longer, 1)
-    resized = tf.image.resize(images, tf.cast(fitted, tf.int32), antialias=True)
-    resized = tf.cast(resized, images.dtype)
-    return tf.clip_by_value(_centred(resized, size, ground_of(resized)), 0, 1)
+    height, width = (sides.cast(side, "int64") for side in _sides(images))
+    longer = sides.larger(height * size[1], width * size[0])
+    fitted = ((side * size[0] * size[1] + longer // 2) // longer for side in (height, width))
+    resized = _resampled(images, [sides.cast(sides.larger(side, 1), "int32") for side in fitted])
+    return ops.clip(_centred(resized, size, ground_of(resized)), 0, 1)
 
 
-def _at_most(images: tf.Tensor, largest: int) -> tf.Tensor:
+def _at_most(images: Tensor, largest: int) -> Tensor:
     """Shrinks what is larger, in proportion."""
-    height, width = _sides(images)
+    longer = sides.larger(*_sides(images))
 
-    def shrunk(images: tf.Tensor) -> tf.Tensor:
-        sides = tf.cast([height, width], tf.float64)
-        sides = tf.maximum(tf.round(sides * largest / tf.reduce_max(sides)), 1)
-        return tf.cast(
-            tf.image.resize(images, tf.cast(sides, "int32"), antialias=True), images.dtype
-        )
+    def shrunk(images: Tensor) -> Tensor:
+        fitted = (sides.rounded_ratio(side * largest, longer) for side in _sides(images))
+        return _resampled(images, [sides.larger(side, 1) for side in fitted])
 
-    return _either((height > largest) | (width > largest), images, shrunk, tf.identity)
+    return _either(longer > largest, images, shrunk, _as_it_is)
 
 
-def _with_channels(images: tf.Tensor, wanted: int, backdrop: float | None = None) -> tf.Tensor:
+def _with_channels(images: Tensor, wanted: int, backdrop: float | None = None) -> Tensor:
     """Converts between grey, stereo pairs, RGB and RGBA, by way of grey where nothing is closer."""
     present = images.shape[3]
     known = {1, wanted, *(range(1, _MOST_COLOURS + 1) if wanted <= _MOST_COLOURS else ())}
     rule = f"This model takes images of {' or '.join(map(str, sorted(known)))} channel(s)"
     if present is None:
-        count = tf.shape(images)[3]
-        tf.debugging.Assert(tf.reduce_any(count == sorted(known)), [rule])
-        cases = [
-            (
-                count == n,
-                lambda n=n: _with_channels(
-                    tf.ensure_shape(images, [*[None] * 3, n]), wanted, backdrop
-                ),
-            )
-            for n in sorted(known)
-        ]
-        return tf.case(cases)
+        *others, count = ops.shape(images)
+        require(ops.any(ops.equal(count, sorted(known))), rule)
+
+        def converted(n: int, *rest: int) -> Tensor:
+            def as_n() -> Tensor:
+                return _with_channels(ops.reshape(images, [*others, n]), wanted, backdrop)
+
+            return ops.cond(count == n, as_n, lambda: converted(*rest)) if rest else as_n()
+
+        return converted(*sorted(known))
     if present not in known:
         raise ValueError(f"{rule}, last in [N, height, width, channels]; got {present}.")
     if present == wanted:
         return images
     if present == 1:
-        return tf.tile(images, [1, 1, 1, wanted])
+        return ops.tile(images, [1, 1, 1, wanted])
     if present == 2:
-        return _with_channels(tf.reduce_mean(images, axis=3, keepdims=True), wanted)
+        return _with_channels(ops.mean(images, axis=3, keepdims=True), wanted)
     if present == 4:
         alpha = images[..., 3:]
         on_black = images[..., :3] * alpha
-        is_dark = tf.reduce_max(on_black, axis=[1, 2, 3], keepdims=True) < _INVISIBLE
-        ground = tf.cast(is_dark if backdrop is None else backdrop, images.dtype)
+        is_dark = ops.max(on_black, axis=[1, 2, 3], keepdims=True) < _INVISIBLE
+        ground = ops.cast(is_dark if backdrop is None else backdrop, images.dtype)
         return _with_channels(on_black + ground * (1 - alpha), wanted)
     if wanted == 4:
-        return tf.concat([images, tf.ones_like(images[..., :1])], axis=3)
-    red, green, blue = tf.split(images, 3, axis=3)
+        return ops.concatenate([images, ops.ones_like(images[..., :1])], axis=3)
+    red, green, blue = ops.split(images, 3, axis=3)
     return _with_channels(green + _RED * (red - green) + _BLUE * (blue - green), wanted)

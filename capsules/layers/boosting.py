@@ -1,5 +1,6 @@
 """The callback that applies lifetime sparsity."""
 
+import math
 import warnings
 
 import keras
@@ -44,15 +45,26 @@ class Boosting(keras.callbacks.Callback):
             raise ValueError("Boosting needs a model that holds a SparseMask layer.")
         for advice in set(map(_unmet_band, masks)) - {None}:
             warnings.warn(str(advice), stacklevel=2)
-        stride = getattr(self.model, "steps_per_execution", 1)
-        if self.every % stride:
+        self._stride = getattr(self.model, "steps_per_execution", 1)
+        if self.every % self._stride:
             raise ValueError(
-                f"steps_per_execution={stride} must divide the {self.every} batches between "
+                f"steps_per_execution={self._stride} must divide the {self.every} batches between "
                 "boosts, since callbacks run only between executions."
             )
+        self._start = [int(layer.steps.numpy()) for layer in masks]
+        self._batches = self._next_look = 0
 
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
-        for layer in layers_in(self.model, SparseMask):
+        # Reading a counter stalls an accelerator, so it waits until a boost may be due.
+        self._batches += self._stride
+        if self._batches < self._next_look:
+            return
+        waits = []
+        # Under JAX, asking for `self.model` is what brings the state back into the variables.
+        for layer, start in zip(layers_in(self.model, SparseMask), self._start, strict=True):
             steps, last = int(layer.steps.numpy()), int(layer.last_boost_step.numpy())
             if steps // self.every > last // self.every:
                 layer.update_boost()
+            pace = max(1, math.ceil((steps - start) / self._batches))  # A shared layer's is more.
+            waits.append((self.every - steps % self.every) // pace)
+        self._next_look = self._batches + min(waits)

@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor
 from capsules.layers import initializers
 from capsules.layers.ops import widen
 
@@ -83,11 +84,11 @@ class Decoder(keras.layers.Layer):
         mean = np.clip(np.mean(images, axis=0), _FAINTEST, 1 - _FAINTEST).ravel()
         self.dense_layers[-1].bias.assign(np.log(mean / (1 - mean)))
 
-    def call(self, capsules: tf.Tensor) -> tf.Tensor:
-        x = tf.reshape(capsules, [-1, math.prod(capsules.shape[1:])])
+    def call(self, capsules: Tensor) -> Tensor:
+        x = ops.reshape(capsules, [-1, math.prod(capsules.shape[1:])])
         for layer in self.dense_layers:
             x = layer(x)
-        return tf.reshape(tf.sigmoid(widen(x)), [-1, *self.image_shape])
+        return ops.reshape(ops.sigmoid(widen(x)), [-1, *self.image_shape])
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (input_shape[0], *self.image_shape)

@@ -3,11 +3,12 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor
 from capsules.layers import initializers
-from capsules.layers.routing import route_stored_votes
+from capsules.layers.routing import route_regrouped, route_stored_votes
 from capsules.layers.tunable import tunable
 
 
@@ -82,14 +83,15 @@ class LatentCaps(keras.layers.Layer):
         )
         self.input_spec = keras.InputSpec(shape=(None, count, atoms))
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
+    def call(self, inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         outputs, coupling = self.route(inputs)
         return (outputs, coupling) if self.return_coupling else outputs
 
     @tunable
-    def route(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        kernel, bias = (tf.convert_to_tensor(weight) for weight in (self.kernel, self.bias))
-        return route_stored_votes(inputs, kernel, bias, self.routing, self.leaky)
+    def route(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        kernel, bias = (ops.convert_to_tensor(weight) for weight in (self.kernel, self.bias))
+        route = route_stored_votes if self.implementation == "plain" else route_regrouped
+        return route(inputs, kernel, bias, self.routing, self.leaky)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         batch, count, _ = input_shape

@@ -3,7 +3,9 @@
 Axes: B batch, I = P·G input capsules (P types at G positions), L output capsules.
 """
 
-import tensorflow as tf
+from keras import ops
+
+from capsules.backend import Tensor
 
 MASK_TYPES = ("weighted-routing", "none", "label", "norm", "routing")
 SUPPORT_GROUPINGS = ("upstream", "paper")
@@ -11,7 +13,7 @@ SUPPORT_GROUPINGS = ("upstream", "paper")
 _SMALLEST_WEIGHT = 0.01
 
 
-def routing_support(coupling: tf.Tensor, num_types: int, grouping: str) -> tf.Tensor:
+def routing_support(coupling: Tensor, num_types: int, grouping: str) -> Tensor:
     """Sums, over groups of P inputs, the largest coupling in each: [B, I, L] → [B, L].
 
     The paper's groups are the P types at one position. Upstream's are runs of P consecutive
@@ -19,36 +21,32 @@ def routing_support(coupling: tf.Tensor, num_types: int, grouping: str) -> tf.Te
     """
     _, count, capsules = coupling.shape
     if grouping == "paper":
-        largest = tf.reduce_max(
-            tf.reshape(coupling, [-1, num_types, count // num_types, capsules]), 1
-        )
+        largest = ops.max(ops.reshape(coupling, [-1, num_types, count // num_types, capsules]), 1)
     else:
-        largest = tf.reduce_max(
-            tf.reshape(coupling, [-1, count // num_types, num_types, capsules]), 2
-        )
-    return tf.reduce_sum(largest, axis=1)
+        largest = ops.max(ops.reshape(coupling, [-1, count // num_types, num_types, capsules]), 2)
+    return ops.sum(largest, axis=1)
 
 
-def ranks(scores: tf.Tensor) -> tf.Tensor:
+def ranks(scores: Tensor) -> Tensor:
     """Ranks each row of [B, L] from 0, largest first. Ties go to the lower index."""
-    index = tf.range(scores.shape[1])
+    index = ops.arange(scores.shape[1])
     own, other = scores[:, :, None], scores[:, None, :]
-    is_beaten = (other > own) | (tf.equal(other, own) & (index[None, :] < index[:, None]))
-    return tf.reduce_sum(tf.cast(is_beaten, tf.int32), axis=2)
+    is_beaten = (other > own) | (ops.equal(other, own) & (index[None, :] < index[:, None]))
+    return ops.sum(ops.cast(is_beaten, "int32"), axis=2)
 
 
-def rank_mask(rank: tf.Tensor, gamma: float, dtype: tf.DType) -> tf.Tensor:
+def rank_mask(rank: Tensor, gamma: float, dtype: str) -> Tensor:
     """exp(−γ·rank / (L − 1)), and 0 where that is below 0.01."""
-    weights = tf.exp(-gamma * tf.cast(rank, dtype) / max(rank.shape[1] - 1, 1))
-    return tf.where(weights < _SMALLEST_WEIGHT, tf.zeros_like(weights), weights)
+    weights = ops.exp(-gamma * ops.cast(rank, dtype) / max(rank.shape[1] - 1, 1))
+    return ops.where(weights < _SMALLEST_WEIGHT, ops.zeros_like(weights), weights)
 
 
-def winners(scores: tf.Tensor) -> tf.Tensor:
+def winners(scores: Tensor) -> Tensor:
     """One-hot of the largest score in each row of [B, L]."""
-    return tf.cast(tf.equal(ranks(scores), 0), scores.dtype)
+    return ops.cast(ops.equal(ranks(scores), 0), scores.dtype)
 
 
-def multi_hot(labels: tf.Tensor, classes: int, dtype: tf.DType) -> tf.Tensor:
+def multi_hot(labels: Tensor, classes: int, dtype: str) -> Tensor:
     """Turns class indices, [B] or [B, objects], into [B, classes]."""
-    one_hot = tf.one_hot(tf.cast(labels, tf.int32), classes, dtype=dtype)
-    return tf.reduce_max(one_hot, axis=1) if one_hot.shape.rank == 3 else one_hot
+    one_hot = ops.one_hot(ops.cast(labels, "int32"), classes, dtype=dtype)
+    return ops.max(one_hot, axis=1) if len(one_hot.shape) == 3 else one_hot

@@ -1,18 +1,19 @@
 """Length and squash, with finite values and gradients at zero, and what all layers share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
-from capsules.devices import is_compiling
+from capsules.backend import Tensor, dtype_of
+from capsules.layers.tunable import tunable
 
 
-def widen(x: tf.Tensor) -> tf.Tensor:
+def widen(x: Tensor) -> Tensor:
     """Casts half precision up to float32, and leaves wider types as they are."""
-    x = tf.convert_to_tensor(x)
-    return x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
+    x = ops.convert_to_tensor(x)
+    return x if dtype_of(x) == "float64" else ops.cast(x, "float32")
 
 
 def _as_layer(function: Callable, vectors: keras.KerasTensor, **arguments: Any) -> Any:
@@ -21,31 +22,36 @@ def _as_layer(function: Callable, vectors: keras.KerasTensor, **arguments: Any) 
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-def length(vectors: tf.Tensor, axis: int = -1, keepdims: bool = False) -> tf.Tensor:
+def length(vectors: Tensor, axis: int = -1, keepdims: bool = False) -> Tensor:
     """Returns the Euclidean length |v| along `axis`. Its gradient at v = 0 is 0."""
     if isinstance(vectors, keras.KerasTensor):
         return _as_layer(length, vectors, axis=axis, keepdims=keepdims)
-    squared = tf.reduce_sum(tf.square(widen(vectors)), axis, keepdims=keepdims)
-    is_zero = tf.equal(squared, 0)
+    squared = ops.sum(ops.square(widen(vectors)), axis, keepdims=keepdims)
+    is_zero = ops.equal(squared, 0)
     # The root must never see the zero: masking its result alone leaves a NaN gradient.
-    root = tf.sqrt(tf.where(is_zero, tf.ones_like(squared), squared))
-    return tf.where(is_zero, tf.zeros_like(root), root)
+    root = ops.sqrt(ops.where(is_zero, ops.ones_like(squared), squared))
+    return ops.where(is_zero, ops.zeros_like(root), root)
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-def squash(vectors: tf.Tensor, axis: int = -1) -> tf.Tensor:
+def squash(vectors: Tensor, axis: int = -1) -> Tensor:
     """Returns s·|s| / (1 + |s|²): the same direction, with a length below 1."""
     if isinstance(vectors, keras.KerasTensor):
         return _as_layer(squash, vectors, axis=axis)
     vectors = widen(vectors)
     norm = length(vectors, axis, keepdims=True)
-    return vectors * (norm / (1 + tf.square(norm)))
+    return vectors * (norm / (1 + ops.square(norm)))
 
 
-def require(holds: tf.Tensor, message: str) -> None:
-    """Stops the graph with this message, unless every element is true."""
-    if not is_compiling():  # XLA drops assertions, with a warning for each.
-        tf.debugging.Assert(tf.reduce_all(holds), [message])
+@tunable
+def cos_and_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
+    return ops.cos(angles), ops.sin(angles)
+
+
+def fits(shape: Sequence[int | None], other: Sequence[int | None]) -> bool:
+    """Whether two shapes agree wherever both are known."""
+    pairs = zip(shape, other, strict=False)
+    return len(shape) == len(other) and all(a == b or None in (a, b) for a, b in pairs)
 
 
 def layers_in(model: keras.Layer, kind: type) -> list[Any]:

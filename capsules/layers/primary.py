@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor
 from capsules.layers import initializers
 from capsules.layers.ops import squash, widen
 from capsules.layers.tunable import tunable
@@ -27,9 +28,9 @@ class PrimaryCaps(keras.layers.Layer):
         strides: One stride, or (rows, columns).
         padding: "valid" or "same".
         leaky: Divide by P + 1, as routing with a leak does.
-        implementation: "plain" is TensorFlow's convolution, "tuned" works in the frequency
-            domain, and "auto" takes the faster for the shapes and the device. All three
-            give the same numbers from the same weights.
+        implementation: "plain" is the backend's convolution. Under TensorFlow, "tuned" works
+            in the frequency domain, and "auto" takes the faster for the shapes and the
+            device. All three give the same numbers from the same weights.
         kernel_initializer: By default a truncated normal of standard deviation 0.1.
         bias_initializer: By default 0.1.
 
@@ -83,23 +84,23 @@ class PrimaryCaps(keras.layers.Layer):
         )
         self.input_spec = keras.InputSpec(ndim=4, axes={3: input_shape[3]})
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Tensor) -> Tensor:
         return self.capsules_of(self.convolve(inputs))
 
     @tunable
-    def convolve(self, inputs: tf.Tensor) -> tf.Tensor:
+    def convolve(self, inputs: Tensor) -> Tensor:
         """[B, height, width, channels] → [B, rows, columns, P·A]."""
-        return tf.nn.conv2d(inputs, self.kernel, self.strides, self.padding.upper())
+        return ops.conv(inputs, self.kernel, self.strides, self.padding, "channels_last")
 
-    def capsules_of(self, maps: tf.Tensor) -> tf.Tensor:
+    def capsules_of(self, maps: Tensor) -> Tensor:
         """[B, rows, columns, P·A] → u [B, P·G, A]."""
         positions, atoms = maps.shape[1] * maps.shape[2], self.num_atoms
-        maps = tf.reshape(widen(maps), [-1, positions, self.num_types, atoms])
+        maps = ops.reshape(widen(maps), [-1, positions, self.num_types, atoms])
         capsules = squash(maps / (self.num_types + self.leaky) + self.bias)  # [B, G, P, A]
-        capsules = tf.reshape(
-            tf.transpose(capsules, [0, 2, 1, 3]), [-1, self.num_types * positions, atoms]
+        capsules = ops.reshape(
+            ops.transpose(capsules, [0, 2, 1, 3]), [-1, self.num_types * positions, atoms]
         )
-        return tf.cast(capsules, self.compute_dtype)
+        return ops.cast(capsules, self.compute_dtype)
 
     def grid(self, input_shape: tuple) -> list[int]:
         """The rows and the columns of capsules."""
@@ -135,6 +136,6 @@ class PrimaryCaps(keras.layers.Layer):
 
 
 @tunable
-def primary_capsules(conv: keras.Layer, primary: keras.Layer, images: tf.Tensor) -> tf.Tensor:
+def primary_capsules(conv: keras.Layer, primary: keras.Layer, images: Tensor) -> Tensor:
     """The first two stages of the network: images → feature maps → capsules."""
     return primary(conv(images))

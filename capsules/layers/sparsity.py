@@ -5,9 +5,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from capsules import checks
+from capsules.backend import Tensor, sum_over_replicas
 from capsules.layers import masks
 from capsules.layers.ops import length, widen
 
@@ -120,12 +121,12 @@ class SparseMask(keras.layers.Layer):
         # Saved files hold these by position: add new ones last.
         self.frequency = state("frequency", (capsules,), "zeros")
         self.boost = state("boost", (capsules,), "ones")
-        self.steps = state("steps", (), "zeros", "int64")
-        self.last_boost_step = state("last_boost_step", (), "zeros", "int64")
+        self.steps = state("steps", (), "zeros", "int")
+        self.last_boost_step = state("last_boost_step", (), "zeros", "int")
 
     def call(
-        self, inputs: Sequence[tf.Tensor], labels: tf.Tensor | None = None, training: bool = False
-    ) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        self, inputs: Sequence[Tensor], labels: Tensor | None = None, training: bool = False
+    ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
         capsules, coupling = (widen(tensor) for tensor in inputs)
         support = masks.routing_support(coupling, self.num_types, self.support_grouping)  # [B, L]
         mask = self.mask_of(capsules, support, labels)  # [B, L]
@@ -134,28 +135,24 @@ class SparseMask(keras.layers.Layer):
         masked = mask[..., None] * capsules
         return (masked, mask, support) if self.return_details else masked
 
-    def mask_of(
-        self, capsules: tf.Tensor, support: tf.Tensor, labels: tf.Tensor | None = None
-    ) -> tf.Tensor:
+    def mask_of(self, capsules: Tensor, support: Tensor, labels: Tensor | None = None) -> Tensor:
         """The mask [B, L] for capsules [B, L, D] with the unboosted support [B, L]."""
         if self.mask_type == "weighted-routing":
             return masks.rank_mask(masks.ranks(support * self.boost), self.gamma, support.dtype)
         if self.mask_type == "none":
-            return tf.ones_like(support)
+            return ops.ones_like(support)
         if self.mask_type == "routing":
             return masks.winners(support)
         if self.mask_type == "label" and labels is not None:
             return masks.multi_hot(labels, support.shape[1], support.dtype)
         return masks.winners(length(capsules))
 
-    def _update_frequency(self, is_winner: tf.Tensor) -> None:
-        wins = tf.reduce_sum(is_winner, axis=0)  # [L]
-        if tf.distribute.has_strategy():
-            # Summed first, so that every replica writes the same value to its own copy.
-            wins = tf.distribute.get_replica_context().all_reduce("SUM", wins)
-        share = tf.math.divide_no_nan(wins, tf.reduce_sum(wins))
+    def _update_frequency(self, is_winner: Tensor) -> None:
+        # Summed first, so that every replica writes the same value to its own copy.
+        wins = sum_over_replicas(ops.sum(is_winner, axis=0))  # [L]
+        share = ops.divide_no_nan(wins, ops.sum(wins))
         average = self.ema_decay * self.frequency + (1 - self.ema_decay) * share
-        self.frequency.assign(tf.where(tf.equal(self.steps, 0), share, average))
+        self.frequency.assign(ops.where(ops.equal(self.steps, 0), share, average))
         self.steps.assign(self.steps + 1)
 
     def update_boost(self) -> None:

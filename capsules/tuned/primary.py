@@ -7,9 +7,9 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from capsules.devices import runs_on_cpu
 from capsules.layers.primary import PrimaryCaps, primary_capsules
 from capsules.layers.tunable import chooses_for
+from capsules.tuned.devices import is_for_tflite, runs_on_cpu
 from capsules.tuned.frequency import (
     Axis,
     break_even_batch,
@@ -71,6 +71,8 @@ def _axes(layer: PrimaryCaps, input_shape: tuple) -> tuple[Axis, Axis]:
 
 def _least_frequency_batch(layer: PrimaryCaps, input_shape: tuple) -> float:
     """The batch size from which the convolution takes the frequency form, or infinity."""
+    if is_for_tflite():  # It would store the transformed kernel, which is many times larger.
+        return math.inf
     if layer.implementation != "auto":
         return math.inf if layer.implementation == "plain" else 0
     # Half precision has too few digits for the sums of a Fourier transform.

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
+
+from capsules.tuned.xla import barrier
 
 # Fixed, so that the order of a sweep's sum does not depend on the number of cores.
 SHARDS = 8
@@ -20,7 +21,7 @@ Visit = Callable[..., tuple[tf.Tensor, list[tf.Tensor]]]
 
 def stored(x: tf.Tensor) -> tf.Tensor:
     """Makes XLA compute x once and keep it, instead of again inside each loop that reads it."""
-    return xla.optimization_barrier(x)[0]
+    return barrier()(x)[0]
 
 
 def add(terms: Iterable[tf.Tensor]) -> tf.Tensor:

@@ -1,7 +1,4 @@
-"""The routing of `capsules.layers.routing`, without ever forming the votes û_ij = W_ij·u_i.
-
-    agreement       û_ij·v_j      = u_i·(W_ijᵀ·v_j)
-    weighted sum    Σ_i c_ij·û_ij = W_j·(c_j ⊙ u), one product for each j
+"""`capsules.layers.routing.route_regrouped`, in slices and with its own gradient.
 
 A pass takes one slice of the input capsules at a time, which stays in the cache, and its
 gradient computes the large terms again instead of storing them. docs/speed.md derives it.
@@ -17,9 +14,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from capsules.devices import runs_on_cpu
 from capsules.layers.ops import squash, widen
 from capsules.layers.routing import couple
+from capsules.tuned.devices import runs_on_cpu
 
 # The number of values in a slice's largest tensor, [L, A, S·B].
 _SLICE_VALUES = 2**20

@@ -2,11 +2,15 @@
 
 import contextlib
 import contextvars
+import functools
+import importlib
 from collections.abc import Iterator
+from typing import Any
 
 import tensorflow as tf
 
-from capsules.devices import is_compiling, runs_on_cpu
+from capsules.backend import is_compiling
+from capsules.tuned.devices import runs_on_cpu
 
 # A smaller batch makes the loops too short, and a larger one overflows the cache.
 _BATCHES = range(32, 257)
@@ -28,6 +32,15 @@ def fusing_allowed() -> Iterator[None]:
         _is_allowed.reset(token)
 
 
+@functools.cache
+def barrier() -> Any:
+    """XLA's optimization barrier, or None if TensorFlow has moved it: it is no public name."""
+    try:
+        return importlib.import_module("tensorflow.compiler.tf2xla.python.xla").optimization_barrier
+    except (ImportError, AttributeError):
+        return None
+
+
 def may_fuse(batch: int | None, dtype: str) -> bool:
     """Whether a large enough layer gains by fusing here. It compiles anew for each batch size."""
     return (
@@ -37,6 +50,7 @@ def may_fuse(batch: int | None, dtype: str) -> bool:
         and dtype == "float32"
         and runs_on_cpu()
         and tf.test.is_built_with_xla()
+        and barrier() is not None
         and not is_compiling()
         and not tf.config.functions_run_eagerly()
     )

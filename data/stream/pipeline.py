@@ -1,7 +1,9 @@
 """The training stream. Each batch is a pure function of the seed and the step."""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,20 @@ if TYPE_CHECKING:
 
 # Keep the two uses of the seed apart.
 _ORDER_STREAM, _NOISE_STREAM = 1, 2
+
+
+def training_arrays(
+    split: Split, preprocessing: Preprocessing, *, batch_size: int, seed: int, first_step: int = 0
+) -> Iterator[dict[str, np.ndarray]]:
+    """The batches of `training_batches` as NumPy arrays, which needs no TensorFlow."""
+    batches = _Batches(split, preprocessing, batch_size, seed, (0, 1))
+    _check_step(first_step)
+    return (batches.at(step) for step in itertools.count(first_step))
+
+
+def _check_step(first_step: int) -> None:
+    if first_step < 0:
+        raise DataError(f"The first step is {first_step}. Use 0 or more.")
 
 
 def training_batches(
@@ -43,8 +59,7 @@ def training_batches(
         and, for two-digit data, "parts" float32 [b, 2, H, W, C]. Here b = batch_size / n.
     """
     batches = _Batches(split, preprocessing, batch_size, seed, shard)
-    if first_step < 0:
-        raise DataError(f"The first step is {first_step}. Use 0 or more.")
+    _check_step(first_step)
     # Made outside TensorFlow, so that trouble with it arrives as a plain DataError.
     first = batches.at(first_step)
 

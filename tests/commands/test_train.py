@@ -7,8 +7,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import data
+from capsules.backend import is_compiling
 from capsules.base import ImageModel
-from capsules.devices import is_compiling
 from experiments.__main__ import COMMANDS
 from experiments.runs.logs import read_scalars
 from experiments.training import trainer

@@ -27,7 +27,7 @@ def uncompiled():
     """Runs a fused form's own arithmetic, since XLA would compile anew for each of many shapes."""
     tf.config.run_functions_eagerly(True)
     try:
-        with mock.patch.object(sweeps.xla, "optimization_barrier", lambda x: [x]):
+        with mock.patch.object(sweeps, "barrier", lambda: lambda x: [x]):
             yield
     finally:
         tf.config.run_functions_eagerly(False)
@@ -146,7 +146,7 @@ def test_which_convolutions_fuse_and_merge(batch, first, second, is_fused, is_me
 def assert_routes_alike(route, batch, inputs, atoms, outputs, output_atoms, iterations, leaky):
     assert_same(
         lambda *x: route(*x, iterations, leaky),
-        lambda *x: route_stored_votes.python_function(*x, iterations, leaky),
+        lambda *x: route_stored_votes(*x, iterations, leaky),
         [(batch, inputs, atoms), (inputs, atoms, outputs, output_atoms), (outputs, output_atoms)],
     )
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import scipy.signal
 import scipy.special
-import tensorflow as tf
 
 import capsules
+from tests.backends.helpers import Refusal, array, close, compiled, gradient_of_sum
 
 
 def normal(*shape):
@@ -25,11 +25,8 @@ def couplings(batch, inputs, outputs):
 
 @pytest.mark.parametrize("function", [capsules.squash, capsules.length])
 def test_zero_has_a_finite_value_and_gradient(function):
-    zeros = tf.zeros([2, 3])
-    with tf.GradientTape() as tape:
-        tape.watch(zeros)
-        value = function(zeros)
-    assert not np.any(value) and not np.any(tape.gradient(value, zeros))
+    zeros = np.zeros((2, 3), "float32")
+    assert not array(function(zeros)).any() and not array(gradient_of_sum(function, zeros)).any()
 
 
 @pytest.mark.parametrize(("leaky", "divisor"), [(False, 2), (True, 3)])
@@ -40,23 +37,25 @@ def test_primary_capsules_are_divided_and_type_major(leaky, divisor):
     kernel, bias = layer.get_weights()
     maps = [scipy.signal.correlate(image, kernel[..., f], "valid")[::2, ::2] for f in range(6)]
     expected = np.reshape(maps, (2, 3, 12)).transpose(0, 2, 1) / divisor + bias[:, None]
-    np.testing.assert_allclose(outputs, squash(expected).reshape(24, 3), atol=1e-6)
+    close(outputs, squash(expected).reshape(24, 3), atol=1e-6)
     assert np.all(bias == np.float32(0.1)) and np.abs(kernel).max() <= 0.2
 
 
-@pytest.mark.parametrize("leaky", [False, True])
-def test_latent_capsules_route_by_agreement(leaky):
-    layer = capsules.LatentCaps(3, 4, leaky=leaky, return_coupling=True)
+@pytest.mark.parametrize("implementation", ["plain", "auto"])
+@pytest.mark.parametrize(("leaky", "routing"), [(False, 3), (True, 3), (True, 1)])
+def test_latent_capsules_route_by_agreement(leaky, routing, implementation):
+    options = {"leaky": leaky, "routing": routing, "implementation": implementation}
+    layer = capsules.LatentCaps(3, 4, return_coupling=True, **options)
     u = 4 * normal(10, 5)
     outputs, coupling = layer(u[None])
     kernel, bias = layer.get_weights()
     votes, logits = np.einsum("ia,iald->ild", u, kernel), np.zeros((10, 3))
-    for _ in range(3):
+    for _ in range(routing):
         c = np.exp(logits) / (np.exp(logits).sum(axis=1, keepdims=True) + leaky)
         v = squash(np.einsum("il,ild->ld", c, votes) + bias)
         logits += np.einsum("ild,ld->il", votes, v)
-    np.testing.assert_allclose(outputs[0], v, atol=1e-5)
-    np.testing.assert_allclose(coupling[0], c, atol=1e-5)
+    close(outputs[0], v, atol=1e-5)
+    close(coupling[0], c, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -67,15 +66,13 @@ def test_support_groupings(grouping, groups):
     c = couplings(2, 6, 4)
     layer = capsules.SparseMask(2, support_grouping=grouping, return_details=True)
     _, _, support = layer([normal(2, 4, 3), c])
-    np.testing.assert_allclose(support, sum(c[:, group].max(axis=1) for group in groups), 1e-6)
+    close(support, sum(c[:, group].max(axis=1) for group in groups), 1e-6)
 
 
 def test_ties_go_to_the_lower_index_with_the_papers_weights():
     layer = capsules.SparseMask(1, return_details=True)
     _, mask, _ = layer([normal(1, 16, 2), np.full((1, 4, 16), 1 / 16, "float32")])
-    np.testing.assert_allclose(
-        mask[0], [1, 0.449, 0.202, 0.091, 0.041, 0.018] + [0] * 10, atol=5e-4
-    )
+    close(mask[0], [1, 0.449, 0.202, 0.091, 0.041, 0.018] + [0] * 10, atol=5e-4)
 
 
 @pytest.mark.parametrize(
@@ -92,8 +89,8 @@ def test_ties_go_to_the_lower_index_with_the_papers_weights():
 def test_the_other_masks_keep_no_frequency(mask_type, labels, expected):
     v, c = np.float32([[[0.9], [0.2], [0.1]]]), np.float32([[[0.2, 0.7, 0.1]]])
     layer = capsules.SparseMask(1, mask_type=mask_type)
-    masked = layer([v, c], labels=labels and tf.constant(labels), training=True)
-    np.testing.assert_array_equal(masked, v * np.float32(expected)[:, None])
+    masked = layer([v, c], labels=labels and keras.ops.array(labels), training=True)
+    close(masked, v * np.float32(expected)[:, None], 0)
     assert not layer.frequency.numpy().any()
 
 
@@ -101,19 +98,19 @@ def test_frequency_starts_at_the_first_share_and_boosts_follow_the_band():
     layer = capsules.SparseMask(1, ema_decay=0.5, target_min_freq=0.2, target_max_freq=0.5)
     for winners in ([0, 0, 0, 1], [0, 0, 1, 1]):
         layer([normal(4, 4, 2), np.eye(4, dtype="float32")[winners][:, None]], training=True)
-    np.testing.assert_allclose(layer.frequency.numpy(), [0.625, 0.375, 0, 0])
+    close(layer.frequency.numpy(), [0.625, 0.375, 0, 0])
     layer.boost.assign([1.05, 2, 1, 3])
     layer.update_boost()
-    np.testing.assert_allclose(layer.boost.numpy(), [1, 2, 1.1, 3.1], 1e-6)
+    close(layer.boost.numpy(), [1, 2, 1.1, 3.1], 1e-6)
 
 
 def test_losses():
     lengths, targets = np.float32([[0.5, 0.3, 0.05]]), np.float32([[1, 0, 0]])
     expected = (0.5 * 0.4**2 + 0.25 * 0.2**2) / 3
-    np.testing.assert_allclose(capsules.margin_loss(targets, lengths), [expected], 1e-6)
+    close(capsules.margin_loss(targets, lengths), [expected], 1e-6)
     images = normal(2, 3, 4, 2)
     errors = capsules.reconstruction_loss(images, 0 * images)
-    np.testing.assert_allclose(errors, np.square(images).sum(axis=(1, 2, 3)), 1e-6)
+    close(errors, np.square(images).sum(axis=(1, 2, 3)), 1e-6)
 
 
 @pytest.mark.parametrize("loss", [capsules.margin_loss, capsules.spread_loss])
@@ -121,9 +118,9 @@ def test_class_indices_mean_what_one_hot_rows_do(loss):
     lengths, labels = np.abs(normal(3, 3)), np.array([2, 0, 2])
     expected = loss(np.eye(3)[labels], lengths)
     for given in (labels, labels[:, None], np.float32(labels), list(labels)):
-        np.testing.assert_array_equal(loss(given, lengths), expected)
+        close(loss(given, lengths), expected, 0)
     for wrong in (labels + 1, labels - 1, labels / 4):
-        with pytest.raises(tf.errors.InvalidArgumentError, match="from 0 to 2"):
+        with pytest.raises(Refusal, match="from 0 to 2"):
             loss(wrong, lengths)
     with pytest.raises(ValueError, match="shape"):
         loss(np.eye(2)[labels // 2], lengths)
@@ -149,9 +146,29 @@ def test_the_layers_train_and_save_in_a_users_model(tmp_path):
 
     model.save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras")
-    np.testing.assert_allclose(loaded(images), model(images), atol=1e-6)
+    close(loaded(images), model(images), atol=1e-6)
     for ours, theirs in zip(model.get_weights(), loaded.get_weights(), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(("uses", "stride", "boosts"), [(1, 1, 3), (1, 2, 3), (2, 1, 6)])
+def test_boosts_come_on_time_for_a_shared_layer_and_in_long_executions(uses, stride, boosts):
+    inputs = keras.Input((6, 4))
+    routed = capsules.LatentCaps(5, 3, return_coupling=True)(inputs)
+    mask = capsules.SparseMask(2, target_min_freq=0.9, target_max_freq=1)
+    model = keras.Model(inputs, sum(mask(routed) for _ in range(uses)))
+    model.compile(loss="mse", steps_per_execution=stride)
+    seen = []
+
+    class Watcher(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if self.model:  # Under JAX this is what fills the variables.
+                seen.append(int(mask.last_boost_step.numpy()))
+
+    callbacks = [capsules.Boosting(every=4), Watcher()]
+    model.fit(normal(24, 6, 4), normal(24, 5, 3), 2, verbose=0, callbacks=callbacks)
+    assert seen == [uses * batches // 4 * 4 for batches in range(stride, 13, stride)]
+    assert mask.boost.numpy().max() == pytest.approx(1 + 0.1 * boosts)
 
 
 def test_boosting_refuses_executions_that_skip_its_steps():
@@ -192,13 +209,11 @@ def test_config_unknown_batch_and_mixed_precision(name):
     arguments, inputs = LAYERS[name]
     layer = getattr(capsules, name)(**arguments)
     expected = layer(inputs)
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]]), inputs)
     for dtype, tolerance in (("float32", 1e-6), ("mixed_bfloat16", 0.02)):
         twin = type(layer).from_config(layer.get_config() | {"dtype": dtype})
-        traced = tf.function(twin, autograph=False, input_signature=[specs])
-        traced(inputs)
+        twin(inputs)
         twin.set_weights(layer.get_weights())
-        np.testing.assert_allclose(np.float32(traced(inputs)), expected, atol=tolerance)
+        close(keras.ops.cast(compiled(twin, inputs)(inputs), "float32"), expected, atol=tolerance)
 
 
 @pytest.mark.parametrize(

@@ -9,24 +9,21 @@ import numpy as np
 import pytest
 
 import capsules
-from capsules.tuned import latent, primary
 from capsules.upstream import load_upstream_weights, upstream_variables
+from tests.backends.helpers import BACKEND, assert_matches
 
 FILES = sorted((Path(__file__).parents[1] / "reference").glob("*.npz"))
 WITH_STEPS = [path for path in FILES if "steps/loss" in np.load(path)]
 
 
-def assert_matches(ours, theirs, what):
-    error = np.abs(np.asarray(ours) - theirs).max()
-    assert error <= 1e-4 * np.abs(theirs).max(), f"{what} is off by {error}"
-
-
-@pytest.fixture(params=["plain", "tuned", "fused"])
+@pytest.fixture(params=["plain", "tuned", *["fused"] * (BACKEND == "tensorflow")])
 def implementation(request, monkeypatch):
     """The reference batches are too small for a layer to choose its fused form by itself."""
     if request.param != "fused":
         yield request.param
         return
+    from capsules.tuned import latent, primary
+
     monkeypatch.setattr(latent, "is_worth_fusing", lambda *_: True)
     monkeypatch.setattr(primary, "is_worth_fusing", lambda *_: True)
     monkeypatch.setattr(latent, "route_fused", spy := mock.Mock(wraps=latent.route_fused))
@@ -90,11 +87,12 @@ def test_eight_steps_of_fit(path, implementation):
     model = upstream_model(reference, implementation)
     seen = {"loss": [], "frequency": [], "boost": []}
 
-    def record(batch, logs):
-        seen["loss"].append(logs["loss"])
-        seen["frequency"].append(model.sparse_mask.frequency.numpy())
-        seen["boost"].append(model.sparse_mask.boost.numpy())
-        model.reset_metrics()
+    class Recorder(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            seen["loss"].append(logs["loss"])
+            seen["frequency"].append(self.model.sparse_mask.frequency.numpy())
+            seen["boost"].append(self.model.sparse_mask.boost.numpy())
+            self.model.reset_metrics()
 
     model.fit(
         np.concatenate(reference["images"]),
@@ -102,7 +100,7 @@ def test_eight_steps_of_fit(path, implementation):
         batch_size=reference["images"].shape[1],
         shuffle=False,
         verbose=0,
-        callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=record)],
+        callbacks=[Recorder()],
     )
     for name, values in seen.items():
         assert_matches(values, reference[f"steps/{name}"], name)

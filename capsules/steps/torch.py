@@ -1,0 +1,35 @@
+"""A model's steps under PyTorch."""
+
+import contextlib
+from typing import Any
+
+import keras
+import torch
+
+from capsules.inputs.batches import Tensors
+
+
+class Steps(keras.Model):
+    def _placing_weights(self) -> contextlib.AbstractContextManager:
+        return contextlib.nullcontext()
+
+    def train_step(self, data: Any) -> Tensors:
+        # Among several processes, only a call through Keras's wrapper shares the gradients.
+        losses, _ = self._measure(self._checked(data), training=True, through=self.ddp_model)
+        self.zero_grad()
+        self.optimizer.scale_loss(losses["loss"].mean()).backward()
+        weights = self.trainable_weights
+        with torch.no_grad():
+            self.optimizer.apply([weight.value.grad for weight in weights], weights)
+            return self._track(losses)
+
+    def test_step(self, data: Any) -> Tensors:
+        return self._track(self._measure(self._checked(data), training=False)[0])
+
+    def predict_step(self, data: Any) -> Tensors:
+        return self(self._checked(data, needs_labels=False)["images"], training=False)
+
+    @torch.no_grad()
+    def _infer(self, images: torch.Tensor, names: tuple[str, ...], is_full: bool) -> Tensors:
+        outputs = self.forward(images)
+        return {name: outputs[name] for name in names}
