@@ -81,7 +81,7 @@ class _RoutedMatrixCaps(keras.layers.Layer):
         )
         return Routed(
             ops.transpose(ops.reshape(routed.poses, [types, 4, 4, positions, -1]), [4, 3, 0, 2, 1]),
-            ops.transpose(ops.reshape(routed.activations, [types, positions, -1])),
+            ops.transpose(ops.reshape(routed.activations, [types, positions, -1]), [2, 1, 0]),
             ops.transpose(
                 ops.reshape(routed.assignments, [count, types, positions, -1]), [3, 2, 0, 1]
             ),

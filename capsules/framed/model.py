@@ -158,7 +158,7 @@ class FramedCaps(SparseCaps):
     ) -> Tensors:
         return self._search(images)[0]
 
-    def forward(
+    def outputs_of(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         if training:

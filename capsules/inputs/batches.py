@@ -1,6 +1,7 @@
 """Reads a batch in any of the forms that Keras passes on, and checks its values."""
 
 import math
+import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -37,6 +38,13 @@ def unpack(data: Any) -> Tensors:
     given = {"labels": labels, "sample_weight": weights}
     batch = unpack(images) if isinstance(images, dict) else {"images": images}
     return batch | {name: value for name, value in given.items() if value is not None}
+
+
+def in_tuples(x: Any) -> Any:
+    """Keras wants a tuple from a generator, where any other data set may give a bare batch."""
+    if not isinstance(x, types.GeneratorType):
+        return x
+    return (batch if isinstance(batch, tuple) else (batch,) for batch in x)
 
 
 def with_weights(x: Any, sample_weight: Any) -> Any:
@@ -150,4 +158,4 @@ def are_classes(batch: Tensors, classes: int) -> Tensor:
     if not _has_one_hot_rows(batch):
         return are_known
     rows = ops.cast(batch["labels"], "float32")
-    return are_known & ops.all((ops.max(rows, 1) == 1) & (ops.count_nonzero(rows, 1) == 1))
+    return are_known & ops.all((ops.max(rows, 1) == 1) & (ops.sum(rows != 0, 1) == 1))

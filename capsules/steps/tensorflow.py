@@ -59,7 +59,7 @@ class Steps(keras.Model):
 
         @tf.function(input_signature=signature, autograph=False)
         def infer(images: tf.Tensor) -> Tensors:
-            outputs = self.forward(images)
+            outputs = self.outputs_of(images)
             return {name: outputs[name] for name in names}
 
         return infer

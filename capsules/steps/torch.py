@@ -8,10 +8,21 @@ import torch
 
 from capsules.inputs.batches import Tensors
 
+_OWN_OPTIMIZERS = "keras.src.backend.torch.optimizers"
+
 
 class Steps(keras.Model):
     def _placing_weights(self) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext()
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        """Keras would name PyTorch's own form of the optimizer, which no other backend can run."""
+
+        def made_public(value: Any) -> Any:
+            is_own = isinstance(value, str) and value.startswith(_OWN_OPTIMIZERS)
+            return "keras.optimizers" if is_own else value
+
+        return keras.tree.map_structure(made_public, super().get_compile_config())
 
     def train_step(self, data: Any) -> Tensors:
         # Among several processes, only a call through Keras's wrapper shares the gradients.
@@ -31,5 +42,5 @@ class Steps(keras.Model):
 
     @torch.no_grad()
     def _infer(self, images: torch.Tensor, names: tuple[str, ...], is_full: bool) -> Tensors:
-        outputs = self.forward(images)
+        outputs = self.outputs_of(images)
         return {name: outputs[name] for name in names}

@@ -23,7 +23,7 @@ def step_seconds(settings: dict[str, Any], batch_size: int, repeats: int) -> flo
     shape = (batch_size * (_WARM_UPS + repeats), *_IMAGE_SHAPE)
     images, ends = np.random.default_rng(0).random(shape, np.float32), []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+        on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
     )
     capsules.SparseCaps(**settings).fit(images, batch_size=batch_size, verbose=0, callbacks=[clock])
     return float(np.median(np.diff(ends)[-repeats:]))

@@ -67,7 +67,7 @@ def test_the_intake_resizes_as_pillow_does(size):
 def test_fit_moves_the_boosts_and_a_callback_sees_the_codes_of_the_moment():
     model, seen = capsules.SparseCaps(**TINY, boost_step=5), []
     watcher = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: seen.append(model.encode(IMAGES[:2]))
+        on_train_batch_end=lambda batch, logs: seen.append(model.encode(IMAGES[:2]))
     )
     history = model.fit(IMAGES, batch_size=4, epochs=2, verbose=0, callbacks=[watcher]).history
     assert history["loss"][1] < history["loss"][0]
