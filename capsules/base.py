@@ -54,7 +54,7 @@ class ImageModel(Steps):
         """Creates the weights, or raises ValueError if such images do not fit the settings."""
         raise NotImplementedError
 
-    def outputs_of(
+    def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         """The `declared_outputs` of [B, H, W, C] in [0, 1]."""
@@ -72,7 +72,7 @@ class ImageModel(Steps):
 
     @property
     def declared_outputs(self) -> dict[str, Output]:
-        """What `outputs_of` returns, by name. `latent` [B, L, D] is always among them."""
+        """What `forward` returns, by name. `latent` [B, L, D] is always among them."""
         return {"latent": LATENT}
 
     @property
@@ -99,8 +99,8 @@ class ImageModel(Steps):
     def encoder_outputs(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
-        """The part of `outputs_of` that needs no decoder."""
-        return self.outputs_of(images, labels, training)
+        """The part of `forward` that needs no decoder."""
+        return self.forward(images, labels, training)
 
     def decode(self, capsules: Any) -> np.ndarray:
         """Draws [N, H, W, C] from codes [N, L, D]."""
@@ -121,7 +121,7 @@ class ImageModel(Steps):
 
     @property
     def activation_names(self) -> tuple[str, ...]:
-        """The keys of `outputs_of`."""
+        """The keys of `forward`."""
         return tuple(self.declared_outputs)
 
     def names_of(self, *roles: Role) -> list[str]:
@@ -151,12 +151,12 @@ class ImageModel(Steps):
         is_prepared: bool = False,
     ) -> Tensors:
         images = batches.unpack(images)["images"] if isinstance(images, dict) else images
-        outputs = self.outputs_of(images if is_prepared else self._prepared(images), labels, training)
+        outputs = self.forward(images if is_prepared else self._prepared(images), labels, training)
         bulky = self.names_of(Role.BULKY)
         return {name: value for name, value in outputs.items() if name not in bulky}
 
     def _prepared(self, images: Any) -> Tensor:
-        """Images as a user gives them → the floats [B, H, W, C] that `outputs_of` takes."""
+        """Images as a user gives them → the floats [B, H, W, C] that `forward` takes."""
         images = batches.as_floats(images, self.variable_dtype)
         if self.intake:
             return self.intake(images)
@@ -307,7 +307,7 @@ class ImageModel(Steps):
     def activations(
         self, images: Any, names: Sequence[str], batch_size: int = 256
     ) -> dict[str, np.ndarray]:
-        """Returns the named outputs of `outputs_of` for all the images, a batch at a time.
+        """Returns the named outputs of `forward` for all the images, a batch at a time.
 
         Args:
             images: [N, H, W, C] or [N, H, W], as floats from 0 to 1 or whole numbers from 0

@@ -113,7 +113,7 @@ class SparseCaps(ImageModel):
             outputs |= {name + suffix: value for name, value in own.items()}
         return outputs
 
-    def outputs_of(
+    def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         outputs = self.encoder_outputs(images, labels, training)

@@ -72,7 +72,7 @@ class ConvNet(ImageModel):
         self.hidden = keras.layers.Dense(hparams.hidden_units, "relu", **options("hidden", 0.1))
         self.classifier = keras.layers.Dense(hparams.num_classes, **options("classifier", 0.1))
 
-    def outputs_of(
+    def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         x = images

@@ -95,7 +95,7 @@ class MatrixCapsNet(ImageModel):
     def _stack(self) -> list[keras.Layer]:
         return [self.conv, self.primary_caps, *self.conv_caps, self.class_caps]
 
-    def outputs_of(
+    def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         x = images

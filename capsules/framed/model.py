@@ -158,7 +158,7 @@ class FramedCaps(SparseCaps):
     ) -> Tensors:
         return self._search(images)[0]
 
-    def outputs_of(
+    def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         if training:

@@ -200,7 +200,7 @@ class GroupCapsNet(ImageModel):
         uses_logits = self.has_convolutions and self.hparams.head == "logits"
         return outputs | {"scores": outputs["logits" if uses_logits else "activation"]}
 
-    def outputs_of(
+    def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         outputs = self.encoder_outputs(images, labels, training)

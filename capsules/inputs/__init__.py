@@ -1,1 +1,1 @@
-"""From whatever a user gives a model to the batch that its `outputs_of` takes."""
+"""From whatever a user gives a model to the batch that its `forward` takes."""

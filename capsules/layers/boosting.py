@@ -51,7 +51,7 @@ class Boosting(keras.callbacks.Callback):
                 f"steps_per_execution={self._stride} must divide the {self.every} batches between "
                 "boosts, since callbacks run only between executions."
             )
-        self._start = [int(layer.steps.numpy()) for layer in masks]
+        self._start = [int(layer.steps.numpy()) if layer.built else 0 for layer in masks]
         self._batches = self._next_look = 0
 
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:

@@ -119,5 +119,5 @@ class Steps(keras.Model):
 
     def _stateless_outputs(self, values: Values, images: jax.Array, names: tuple) -> Tensors:
         with _holding([self.variables], [values]):
-            outputs = self.outputs_of(images)
+            outputs = self.forward(images)
         return {name: outputs[name] for name in names}

@@ -59,7 +59,7 @@ class Steps(keras.Model):
 
         @tf.function(input_signature=signature, autograph=False)
         def infer(images: tf.Tensor) -> Tensors:
-            outputs = self.outputs_of(images)
+            outputs = self.forward(images)
             return {name: outputs[name] for name in names}
 
         return infer

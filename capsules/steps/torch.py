@@ -15,6 +15,10 @@ class Steps(keras.Model):
     def _placing_weights(self) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext()
 
+    def _call_impl(self, *arguments: Any, **options: Any) -> Any:
+        """PyTorch would call `forward`, by which it means Keras's method and not the model's."""
+        return keras.Layer.forward(self, *arguments, **options)
+
     def get_compile_config(self) -> dict[str, Any] | None:
         """Keras would name PyTorch's own form of the optimizer, which no other backend can run."""
 
@@ -42,5 +46,5 @@ class Steps(keras.Model):
 
     @torch.no_grad()
     def _infer(self, images: torch.Tensor, names: tuple[str, ...], is_full: bool) -> Tensors:
-        outputs = self.outputs_of(images)
+        outputs = self.forward(images)
         return {name: outputs[name] for name in names}

@@ -81,6 +81,8 @@ def start_tensorflow() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # With oneDNN comes an allocator that keeps its large buffers, which halves a step.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # A process would otherwise claim all of a GPU's memory, and leave none for a second command.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     with contextlib.nullcontext() if wants_logs else _held_back_stderr():
         import tensorflow as tf

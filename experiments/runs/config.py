@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from capsules import checks
 from capsules.base import ImageModel
@@ -179,5 +180,7 @@ def all_hparams(family: Family, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
-    names = ("sparsecaps", "tensorflow", "keras", "numpy", "scikit-learn")
-    return {"python": platform.python_version()} | {name: version_of(name) for name in names}
+    names = ("sparsecaps", "keras", "numpy", "scikit-learn")
+    # TensorFlow is installed under several names.
+    own = {"python": platform.python_version(), "tensorflow": tf.__version__}
+    return own | {name: version_of(name) for name in names}

@@ -8,14 +8,14 @@ from data.errors import reason
 from experiments.cli.errors import UserError
 from experiments.runs.config import RunConfig
 from experiments.storage import files
-from experiments.storage.locks import LOCK_NAME
+from experiments.storage.locks import LEASE_NAME, LOCK_NAME
 
 RUNS_ROOT = "runs"
 CONFIG_NAME = "config.json"
 
 # Names the run that was trained last from this working folder, wherever it lies.
 _LATEST = Path(RUNS_ROOT, ".latest")
-_CLUTTER = (LOCK_NAME, files.OUTPUT_MARKER, ".DS_Store", "Thumbs.db")
+_CLUTTER = (LOCK_NAME, LEASE_NAME, files.OUTPUT_MARKER, ".DS_Store", "Thumbs.db")
 
 
 def default_folder(mode: str, preset: str, dataset_name: str, seed: int) -> str:

@@ -8,7 +8,6 @@ import io
 import itertools
 import math
 import multiprocessing
-import resource
 import statistics
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
+import psutil
 import tensorflow as tf
 from sklearn.svm import SVC
 
@@ -89,6 +89,10 @@ def once(job: Job) -> float:
 
 
 def peak_gigabytes() -> float:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e9
+    import resource
+
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 

@@ -1,6 +1,7 @@
 """One trainer at a time in a run folder."""
 
 import contextlib
+import errno
 import os
 import threading
 import time
@@ -12,14 +13,20 @@ from experiments.cli.errors import UserError
 from experiments.storage import files
 
 LOCK_NAME = ".trainer.lock"
+LEASE_NAME = ".trainer.lease"
 
 _LEASE_SECONDS = 60
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # As Lustre and NFS may answer.
 
 
 @contextlib.contextmanager
 def sole_trainer(folder: str) -> Iterator[None]:
-    path = files.join(folder, LOCK_NAME)
-    with _locked(path) if files.is_local(folder) else _leased(path):
+    lock = _acquired(files.join(folder, LOCK_NAME)) if files.is_local(folder) else None
+    with contextlib.ExitStack() as stack:
+        if lock:
+            stack.callback(lock.release)
+        else:
+            stack.enter_context(_leased(files.join(folder, LEASE_NAME)))
         yield
 
 
@@ -27,25 +34,25 @@ def _taken(path: str, cure: str) -> UserError:
     return UserError(f"Another trainer is using {os.path.dirname(path)}. {cure}")
 
 
-@contextlib.contextmanager
-def _locked(path: str) -> Iterator[None]:
-    """The operating system lets go of this lock however the process ends."""
-    lock = filelock.FileLock(path, timeout=0)
+def _acquired(path: str) -> filelock.BaseFileLock | None:
+    """A lock that ends with the process, however it ends. None if the file system has none."""
+    lock = filelock.FileLock(path, timeout=0, fallback_to_soft=False)
     with files.blame_disk(path):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         try:
             lock.acquire()
         except filelock.Timeout:
             raise _taken(path, "Wait for it, stop it, or choose another --run_dir.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                return None
+            raise
+    return lock
 
 
 @contextlib.contextmanager
 def _leased(path: str) -> Iterator[None]:
-    """Object stores have no locks, so the trainer keeps rewriting the time of day."""
+    """Where there are no locks, the trainer keeps rewriting the time of day."""
     if files.exists(path) and time.time() - files.read_json(path) < _LEASE_SECONDS:
         raise _taken(path, f"If it has died, its claim ends within {_LEASE_SECONDS} seconds.")
     files.write_json(path, time.time())

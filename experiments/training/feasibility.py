@@ -1,26 +1,16 @@
 """Whether the labels and the memory can serve a model, asked before it is allocated."""
 
-from pathlib import Path
-
-import psutil
+import math
 
 import data
 from experiments.cli.errors import UserError, blame_settings
 from experiments.runs.config import RunConfig
+from experiments.training.memory import available_memory
 
 _RUNTIME_BYTES = 2**30
 
 
-def available_memory() -> int:
-    """The machine's memory, or the container's share of it."""
-    limits = [psutil.virtual_memory().total]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        if Path(path).is_file() and (text := Path(path).read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)
-
-
-def check_fits(config: RunConfig, source: data.Source) -> None:
+def check_fits(config: RunConfig, source: data.Source, host_share: float) -> None:
     model = config.new_model()
     if model.num_classes is not None:
         if source.class_names is None or source.train.labels is None:
@@ -39,14 +29,16 @@ def check_fits(config: RunConfig, source: data.Source) -> None:
                 "classes. Raise their number in --hparams_override, or leave it unset."
             )
     shape = config.preprocessing.input_shape
+    batch_size = math.ceil(config.batch_size * host_share)
     try:
         with blame_settings():
-            needed = _RUNTIME_BYTES + model.training_bytes(shape, config.batch_size)
+            needed = _RUNTIME_BYTES + model.training_bytes(shape, batch_size)
     except UserError as error:
         raise UserError(f"{error} See --pad, --image_size and --hparams_override.") from error
     if needed > (available := available_memory()):
+        what = f"Batches of {batch_size} images" if batch_size else "The weights for images"
         raise UserError(
-            f"Batches of {config.batch_size} images of {shape[0]}×{shape[1]} need about "
+            f"{what} of {shape[0]}×{shape[1]} need about "
             f"{needed / 2**30:.0f} GB of memory, and there are {available / 2**30:.0f} GB. "
             "Lower --image_size or --batch_size, or use --preset=small."
         )

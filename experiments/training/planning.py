@@ -44,8 +44,11 @@ class _Wish(Request):
     validate: bool
 
 
-def plan_run(request: Request) -> Plan:
-    """Decides what to train. It reads the data and the folder, and writes nothing."""
+def plan_run(request: Request, host_share: float = 1) -> Plan:
+    """Decides what to train. It reads the data and the folder, and writes nothing.
+
+    `host_share` is how much of each batch must fit in this machine's main memory.
+    """
     folder = None if request.run_dir is None else files.normalise(request.run_dir)
     named = stored = folders.read_config(folder) if folder else None
     wish = _completed(request, str(folder), named)
@@ -75,7 +78,7 @@ def plan_run(request: Request) -> Plan:
         except UserError:
             if Checkpoints(folder).exist():  # With nothing saved, other settings lose nothing.
                 raise
-    check_fits(config, source)
+    check_fits(config, source, host_share)
     return Plan(folder, config, source)
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from data.errors import reason
 from experiments.cli.errors import UserError
+from experiments.training.hardware import GPU_INSTALL, has_tpu_kernels
 from experiments.training.request import Devices
 
 
@@ -28,7 +29,7 @@ def choose_strategy(devices: Devices) -> tf.distribute.Strategy:
         if devices.num_gpus > len(gpus):
             raise UserError(
                 f"--num_gpus={devices.num_gpus}, but TensorFlow sees {len(gpus)}. Lower it, or "
-                "install tensorflow[and-cuda] if there are more."
+                f"if there are more, {GPU_INSTALL}."
             )
         gpus = gpus[: devices.num_gpus]
         tf.config.set_visible_devices(gpus, "GPU")
@@ -68,6 +69,11 @@ def _multi_worker() -> tf.distribute.Strategy:
 
 
 def _tpu(name: str | None) -> tf.distribute.Strategy:
+    if not has_tpu_kernels():
+        raise UserError(
+            "This TensorFlow has no TPU kernels. They come with the package tensorflow-tpu: "
+            "in a new environment, run `SPARSECAPS_FOR=tpu pip install -e .`."
+        )
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(name or "local")
         return tf.distribute.TPUStrategy(resolver)

@@ -31,6 +31,7 @@ from experiments.runs.checkpoints import Checkpoints, Progress
 from experiments.runs.run import Run
 from experiments.storage import files
 from experiments.storage.locks import sole_trainer
+from experiments.training import hardware
 from experiments.training.planning import Plan, plan_run
 from experiments.training.request import Devices, Request
 from experiments.training.step import distributed_batches, make_step, trainable_model
@@ -61,19 +62,23 @@ def _noting_signals() -> Iterator[list[int]]:
 def train(request: Request, devices: Devices) -> None:
     """Trains the run that the request describes, or resumes it."""
     strategy = choose_strategy(devices)
-    plan = plan_run(request)
+    plan = plan_run(request, hardware.host_share(strategy))
     finds_ground = plan.config.family.model_class.takes_any_size
     hints = [] if finds_ground else plan.config.preprocessing.hints(plan.source.train)
     short = summary.short(plan.source, plan.config.preprocessing)
     for text in (short, *plan.source.notes, *hints):
         note(text)
+    note(hardware.described(strategy))
+    if devices.num_gpus != 0 and (warning := hardware.unloaded_gpu()):
+        note(warning)
     _carry_out(plan, strategy, devices.jit)
 
 
 def trained(request: Request) -> Run:
     """The run that the request describes, trained to its end on one device."""
-    plan = plan_run(request)
-    _carry_out(plan, tf.distribute.get_strategy(), jit=False)
+    strategy = tf.distribute.get_strategy()
+    plan = plan_run(request, hardware.host_share(strategy))
+    _carry_out(plan, strategy, jit=False)
     return Run.open(plan.folder)
 
 

@@ -86,11 +86,11 @@ def test_two_devices_learn_what_one_does(half_trained, tmp_path):
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="Only there is a layer a PyTorch module")
-def test_no_method_of_ours_takes_the_place_of_pytorchs():
+def test_no_other_method_of_ours_takes_the_place_of_pytorchs():
     def family(base):
         return {base}.union(*map(family, base.__subclasses__()))
 
     ours = [kind for kind in family(keras.Layer) if kind.__module__.startswith("capsules")]
-    reserved = {name for name in dir(library.nn.Module) if name[0] != "_"} - {"compile"}
+    reserved = {name for name in dir(library.nn.Module) if name[0] != "_"} - {"compile", "forward"}
     assert capsules.SparseCaps in ours
     assert not [(kind, name) for kind in ours for name in reserved & set(vars(kind))]

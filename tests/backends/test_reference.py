@@ -66,7 +66,7 @@ def test_outputs_and_gradients(path, implementation):
     model = upstream_model(reference, implementation)
     images, labels = reference["images"][0], reference["labels"][0]
 
-    outputs = model.outputs_of(keras.ops.convert_to_tensor(images / 255, "float32"), labels)
+    outputs = model.forward(keras.ops.convert_to_tensor(images / 255, "float32"), labels)
     for name in ("latent", "support", "reconstruction"):
         assert_matches(outputs[name], reference[name], name)
     assert_matches(outputs["coupling"][:1], reference["coupling"], "coupling")

@@ -74,7 +74,7 @@ def assert_one_code(model, *flags):
 
 
 def assert_as_declared(model, images):
-    outputs = model.outputs_of(model.intake(tf.constant(images / np.float32(255))))
+    outputs = model.forward(model.intake(tf.constant(images / np.float32(255))))
     assert outputs.keys() == model.declared_outputs.keys()
     for name, (axes, meaning, _) in model.declared_outputs.items():
         assert outputs[name].shape[0] == len(images) and meaning.endswith(".")

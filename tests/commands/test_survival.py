@@ -1,7 +1,9 @@
 """Runs that are killed, damaged, or short of disk."""
 
 import contextlib
+import errno
 import functools
+from unittest import mock
 import json
 import resource
 import shutil
@@ -15,6 +17,7 @@ import pytest
 import tensorflow as tf
 
 from experiments.cli.errors import UserError
+from experiments.runs import folders
 from experiments.storage import files, locks
 from tests import sample_files
 from tests.processes import finish, start, wait_for
@@ -170,14 +173,19 @@ def test_a_run_lives_on_any_file_system_that_tensorflow_reads(capsys):
     assert [path.name for path in Path().iterdir()] == ["runs"]
 
 
-def test_a_remote_claim_holds_until_it_is_stale():
-    folder = "ram://bucket/leased"
+@pytest.mark.parametrize("answer", [None, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_locks_a_claim_holds_until_it_is_stale(answer, monkeypatch):
+    """In an object store, and on disks whose `flock` gives this answer."""
+    folder = "cluster/run" if answer else "ram://bucket/leased"
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(answer, "No locks")))
     taken = pytest.raises(UserError, match="Another trainer")
     with locks.sole_trainer(folder), taken, locks.sole_trainer(folder):
         pass
-    files.write_json(f"{folder}/{locks.LOCK_NAME}", time.time() - 3600)
+    files.write_text(f"{folder}/{locks.LOCK_NAME}", "")  # What a killed trainer leaves.
+    files.write_json(f"{folder}/{locks.LEASE_NAME}", time.time() - 3600)
+    assert folders.read_config(folder) is None
     with locks.sole_trainer(folder):
-        assert time.time() - files.read_json(f"{folder}/{locks.LOCK_NAME}") < 600
+        assert time.time() - files.read_json(f"{folder}/{locks.LEASE_NAME}") < 600
 
 
 def test_a_released_run_opens_and_resumes(no_tensorboard_pictures):

@@ -28,7 +28,7 @@ class Pooled(ImageModel):
         self.dense = keras.layers.Dense(self.hparams.units, self.hparams.activation)
         self.dense.build((None, image_shape[2]))
 
-    def outputs_of(self, images, labels=None, training=False):
+    def forward(self, images, labels=None, training=False):
         return {"latent": self.dense(tf.reduce_mean(images, [1, 2]))[:, None]}
 
     def losses_of(self, batch, outputs):
