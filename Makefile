@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+OTHERS := .venv-backends
 DEMO := runs/demo
+PYTEST := -m pytest -q -n auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-backends lint
 
 install: $(INSTALLED)
 
@@ -23,7 +25,17 @@ demo: $(INSTALLED)
 	@echo "Now try: $(BIN)/tensorboard --logdir $(DEMO)"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal
+	KERAS_BACKEND=tensorflow $(BIN)/python $(PYTEST)
+
+# An environment of their own shows that JAX and PyTorch need no TensorFlow.
+$(OTHERS)/.installed: requirements.txt setup.py
+	$(PYTHON) -m venv $(OTHERS)
+	SPARSECAPS_FOR=jax $(OTHERS)/bin/python -m pip install --quiet --editable ".[backends]"
+	touch $@
+
+test-backends: $(OTHERS)/.installed
+	KERAS_BACKEND=jax $(OTHERS)/bin/python $(PYTEST) tests/backends
+	KERAS_BACKEND=torch $(OTHERS)/bin/python $(PYTEST) tests/backends
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

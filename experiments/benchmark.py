@@ -13,6 +13,7 @@ from experiments.runs.choices import RunChoice
 
 PARTS = {
     "step": "training and encoding, plain and tuned",
+    "backends": "a step of fit under TensorFlow, JAX and PyTorch, where they are installed",
     "run": "memory and overheads of real training",
     "scaling": "cost by size",
     "svm": "on the codes of a run",

@@ -1,7 +1,8 @@
-"""Turns a checkpoint of the authors' TensorFlow 1 code into a run.
+"""Turns a .keras file of one of our models, or a checkpoint of the authors' code, into a run.
 
-Sizes come from the checkpoint's tensors. What they cannot tell (routing, leaky, the mask and
-its band) takes the defaults of --mode, unless --hparams_override says otherwise.
+A .keras file knows its settings. In the authors' checkpoints, sizes come from the tensors. What
+they cannot tell (routing, leaky, the mask and its band) takes the defaults of --mode, unless
+--hparams_override says otherwise.
 """
 
 from absl import flags
@@ -12,7 +13,12 @@ from experiments.cli.overrides import parse_overrides, parse_size
 
 COMMAND = Command("import_checkpoint", __doc__)
 _flag = COMMAND.flag
-_flag(flags.DEFINE_string, "checkpoint", None, "A prefix such as model.ckpt-30000, or its folder.")
+_flag(
+    flags.DEFINE_string,
+    "checkpoint",
+    None,
+    "A .keras file, or a prefix such as model.ckpt-30000, or its folder.",
+)
 _flag(flags.DEFINE_string, "run_dir", "runs/imported", "The new run's folder.")
 _flag(flags.DEFINE_enum, "mode", "sparse", ["sparse", "dense", "supcaps"], "How it was trained.")
 _flag(flags.DEFINE_string, "hparams_override", None, "The settings that it was trained with.")
@@ -29,7 +35,7 @@ def main(flags: Flags) -> None:
     from experiments.runs.importing import import_run
 
     if not flags.checkpoint:
-        raise UserError("Name the checkpoint with --checkpoint=PREFIX_OR_FOLDER.")
+        raise UserError("Name the checkpoint with --checkpoint=FILE_PREFIX_OR_FOLDER.")
     import_run(
         flags.checkpoint,
         flags.run_dir,

@@ -40,7 +40,7 @@ def oriented_edges(images: Tensor) -> Tensor:
     distance = (np.arange(size) + 0.5) * CELLS / size - (np.arange(CELLS)[:, None] + 0.5)
     window = np.exp(-0.5 * (distance / _BLUR) ** 2)  # [CELLS, S]
     window = constant(window / window.sum(axis=1, keepdims=True), images)
-    cells = ops.einsum("qw,bpwd->bpqd", window, ops.einsum("ph,bhwd->bpwd", window, votes))
+    cells = ops.einsum("bpwd,qw->bpqd", ops.einsum("bhwd,ph->bpwd", votes, window), window)
     cells = ops.reshape(ops.sqrt(cells + _TINY), [-1, channels, CELLS, CELLS, DIRECTIONS])
     return ops.reshape(
         ops.transpose(cells, [0, 2, 3, 1, 4]), [-1, CELLS, CELLS, channels * DIRECTIONS]

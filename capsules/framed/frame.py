@@ -88,7 +88,7 @@ def fit_poses(centre: Tensor, covariance: Tensor, degrees: Tensor) -> Tensor:
 def pose_matrices(poses: Tensor) -> Tensor:
     """The linear part of each pose: [..., 6] → [..., 2, 2]."""
     _, _, degrees, height, width, slant = ops.unstack(poses, axis=-1)
-    shape = [ops.stack([height, 0 * width], -1), ops.stack([slant * height, width], -1)]
+    shape = [ops.stack([height, ops.zeros_like(width)], -1), ops.stack([slant * height, width], -1)]
     return _product(_rotation(degrees), ops.stack(shape, -2))
 
 

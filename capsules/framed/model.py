@@ -15,7 +15,7 @@ from capsules.framed import edges, frame
 from capsules.hparams import CapsuleHParams
 from capsules.inputs.ground import from_ink, ground_of, to_ink
 from capsules.layers.losses import reconstruction_loss
-from capsules.layers.ops import length, widen
+from capsules.layers.ops import first_largest, length, widen
 from capsules.model import SparseCaps
 from capsules.outputs import Output, Role
 
@@ -138,7 +138,7 @@ class FramedCaps(SparseCaps):
         each = self._explain(ops.reshape(views, [-1, *views.shape[2:]]))
         each = {k: ops.reshape(x, [-1, poses.shape[1], *x.shape[1:]]) for k, x in each.items()}
         each |= {"view": views, "pose": poses}
-        chosen = ops.argmin(each["relative_error"], axis=1)
+        chosen = first_largest(-each["relative_error"])
         chosen = chosen + poses.shape[1] * ops.arange(ops.shape(chosen)[0])
         best = {k: gather(ops.reshape(x, [-1, *x.shape[2:]]), chosen) for k, x in each.items()}
 

@@ -2,16 +2,17 @@
 
 from keras import ops
 
-from capsules.backend import WIDEST_FLOAT, Tensor
+from capsules.backend import Tensor, dtype_of
+from capsules.layers.ops import widest
 
 
 def centre_of_mass(images: Tensor) -> Tensor:
     """Its (row, column) from the middle of [B, H, W, C], as whole numbers [B, 2]. 0 if blank."""
-    ink = ops.sum(ops.abs(ops.cast(images, WIDEST_FLOAT)), axis=3)
+    ink = ops.sum(ops.abs(widest(images)), axis=3)
     offsets = []
     for axis, size in ((2, images.shape[1]), (1, images.shape[2])):
         profile = ops.sum(ink, axis)
-        places = ops.arange(size, dtype=WIDEST_FLOAT) - (size - 1) / 2
+        places = ops.arange(size, dtype=dtype_of(ink)) - (size - 1) / 2
         offsets.append(ops.divide_no_nan(ops.sum(profile * places, 1), ops.sum(profile, 1)))
     offsets = ops.stack(offsets, axis=1)
     # Halves go inwards whatever the last bits say, so that a turned image has the turned offset.

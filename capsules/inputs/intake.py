@@ -12,6 +12,7 @@ from keras import ops
 from capsules.backend import Tensor, require
 from capsules.inputs import sides
 from capsules.inputs.ground import ground_of
+from capsules.layers.tunable import tunable
 
 Size = tuple[int, int]  # (H, W)
 
@@ -114,14 +115,15 @@ def _has_size(images: Tensor, size: Size | None) -> Any:
     return size is not None and (height == size[0]) & (width == size[1])
 
 
-def _resampled(images: Tensor, size: Any) -> Tensor:
+@tunable
+def resampled(images: Tensor, size: Any) -> Tensor:
     resized = ops.image.resize(images, size, antialias=True, data_format="channels_last")
     return ops.cast(resized, images.dtype)
 
 
 def _resized(images: Tensor, size: Size) -> Tensor:
     def resample(images: Tensor) -> Tensor:
-        return ops.clip(_resampled(images, size), 0, 1)
+        return ops.clip(resampled(images, size), 0, 1)
 
     return _either(_has_size(images, size), images, _as_it_is, resample)
 
@@ -135,7 +137,7 @@ def _resized_within(images: Tensor, size: Size) -> Tensor:
     height, width = (sides.cast(side, "int64") for side in _sides(images))
     longer = sides.larger(height * size[1], width * size[0])
     fitted = ((side * size[0] * size[1] + longer // 2) // longer for side in (height, width))
-    resized = _resampled(images, [sides.cast(sides.larger(side, 1), "int32") for side in fitted])
+    resized = resampled(images, [sides.cast(sides.larger(side, 1), "int32") for side in fitted])
     return ops.clip(_centred(resized, size, ground_of(resized)), 0, 1)
 
 
@@ -145,7 +147,7 @@ def _at_most(images: Tensor, largest: int) -> Tensor:
 
     def shrunk(images: Tensor) -> Tensor:
         fitted = (sides.rounded_ratio(side * largest, longer) for side in _sides(images))
-        return _resampled(images, [sides.larger(side, 1) for side in fitted])
+        return resampled(images, [sides.larger(side, 1) for side in fitted])
 
     return _either(longer > largest, images, shrunk, _as_it_is)
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from capsules.backend import Tensor, dtype_of
+from capsules.backend import WIDEST_FLOAT, Tensor, dtype_of
 from capsules.layers.tunable import tunable
 
 
@@ -58,3 +58,15 @@ def layers_in(model: keras.Layer, kind: type) -> list[Any]:
     """Every layer of a kind in a model, however deeply it is nested."""
     # Keras has no public walk that also enters layers which are not models.
     return [layer for layer in model._flatten_layers() if isinstance(layer, kind)]
+
+
+def first_largest(x: Tensor) -> Tensor:
+    """The argmax of [B, n] along n. TFLite cannot convert Keras's own."""
+    is_largest = x == ops.max(x, axis=1, keepdims=True)
+    return ops.min(ops.where(is_largest, ops.arange(x.shape[1]), x.shape[1] - 1), axis=1)
+
+
+@tunable
+def widest(x: Tensor) -> Tensor:
+    """In the widest floats that there are."""
+    return ops.cast(x, WIDEST_FLOAT)

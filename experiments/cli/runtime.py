@@ -19,8 +19,8 @@ _PACKAGES = ("capsules", "data")
 
 
 @contextlib.contextmanager
-def _held_back_stderr() -> Iterator[None]:
-    """Hides what native code prints before it reads any log level, unless the block fails."""
+def held_back_stderr() -> Iterator[None]:
+    """Hides what native code prints whatever the log level, unless the block fails."""
     sys.stderr.flush()
     screen = os.dup(2)
     with tempfile.TemporaryFile() as held:
@@ -84,7 +84,7 @@ def start_tensorflow() -> None:
     # A process would otherwise claim all of a GPU's memory, and leave none for a second command.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with contextlib.nullcontext() if wants_logs else _held_back_stderr():
+    with contextlib.nullcontext() if wants_logs else held_back_stderr():
         import tensorflow as tf
         from tensorflow.python.eager import context
     if not wants_logs:

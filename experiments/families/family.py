@@ -97,6 +97,13 @@ class Family:
     def presets(self) -> list[str]:
         return list(dict.fromkeys(name for mode in self.modes.values() for name in mode.presets))
 
+    def mode_of(self, hparams: Settings) -> str:
+        """The mode of a model that was made in Python. A mode's first setting marks it."""
+        for name, mode in self.modes.items():
+            if any(hparams[key] == value for key, value in list(mode.hparams.items())[:1]):
+                return name
+        return next(iter(self.modes))
+
     def suited(self, hparams: Settings, preset: str, preprocessing: data.Preprocessing) -> Settings:
         """The defaults that follow from the other settings and from the images."""
         return {}

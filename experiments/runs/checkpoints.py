@@ -23,7 +23,7 @@ KEEP_LAST = 3
 _NAME = re.compile(r"step-(\d+)\.keras")
 _PROGRESS = "progress.json"
 _TRAINED_IMAGES = "trained_images.npy"
-_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, OSError, tf.errors.OpError)
+DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, OSError, tf.errors.OpError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Checkpoints:
         return dict(sorted(steps.items(), key=lambda item: -(item[1] or 0)))
 
     def _step_of_copy(self) -> int | None:
-        with contextlib.suppress(*_DAMAGE):
+        with contextlib.suppress(*DAMAGE):
             return _progress(self.newest_model).step
         return None
 
@@ -83,11 +83,11 @@ class Checkpoints:
                 f"{self.newest_model} was saved by something other than `train`, so it is left "
                 "alone. Move it out of the run."
             ) from None
-        except _DAMAGE:
+        except DAMAGE:
             return
         try:
             _progress(self.path(step))
-        except _DAMAGE:
+        except DAMAGE:
             with files.writing(self.path(step)) as draft:
                 tf.io.gfile.copy(self.newest_model, draft)
 
@@ -132,7 +132,7 @@ class Checkpoints:
         for path in paths:
             try:
                 restored = _load(path, model)
-            except _DAMAGE as error:
+            except DAMAGE as error:
                 warnings.append(f"{path} is damaged ({reason(error)})")
                 continue
             for warning in warnings:
@@ -144,20 +144,36 @@ class Checkpoints:
         return None
 
 
+def check_whole(archive: zipfile.ZipFile) -> None:
+    """HDF5 has no checksums of its own, and Keras reads past the archive's."""
+    if archive.testzip() is not None:
+        raise zipfile.BadZipFile("a checksum does not match")
+
+
+def progress_in(archive: zipfile.ZipFile) -> Progress | None:
+    """None in a file that no command saved."""
+    has_it = _PROGRESS in archive.namelist()
+    return Progress(**json.loads(archive.read(_PROGRESS))) if has_it else None
+
+
+def trained_images_in(archive: zipfile.ZipFile) -> np.ndarray | None:
+    has_them = _TRAINED_IMAGES in archive.namelist()
+    return np.load(io.BytesIO(archive.read(_TRAINED_IMAGES))) if has_them else None
+
+
 def _progress(path: str) -> Progress:
-    """Raises one of `_DAMAGE` unless the file is a whole checkpoint."""
+    """Raises one of `DAMAGE` unless the file is a whole checkpoint."""
     with files.local_copy(path) as local, zipfile.ZipFile(local) as archive:
-        # HDF5 has no checksums of its own, and Keras reads past the archive's.
-        if archive.testzip() is not None:
-            raise zipfile.BadZipFile("a checksum does not match")
-        return Progress(**json.loads(archive.read(_PROGRESS)))
+        check_whole(archive)
+        if (progress := progress_in(archive)) is None:
+            raise KeyError(f"it has no {_PROGRESS}")
+        return progress
 
 
 def _load(path: str, model: ImageModel) -> Restored:
     with files.local_copy(path) as local:
-        progress, trained_images = _progress(local), None
+        progress = _progress(local)
         with zipfile.ZipFile(local) as archive:
-            if _TRAINED_IMAGES in archive.namelist():
-                trained_images = np.load(io.BytesIO(archive.read(_TRAINED_IMAGES)))
+            trained_images = trained_images_in(archive)
         model.load_weights(local)
     return Restored(progress, trained_images)

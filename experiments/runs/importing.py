@@ -1,11 +1,10 @@
-"""Makes a run of a checkpoint of the authors' code."""
+"""Makes a run of a checkpoint of the authors' code, or of a model that was trained in Python."""
 
 from typing import Any
 
 from experiments.cli.errors import UserError
-from experiments.runs import folders
+from experiments.runs import folders, keras_file, upstream_checkpoint
 from experiments.runs.checkpoints import Checkpoints, Progress
-from experiments.runs.upstream_checkpoint import convert
 from experiments.storage import files
 from experiments.storage.locks import sole_trainer
 
@@ -22,10 +21,19 @@ def import_run(
     stored = folders.read_config(folder)
     if stored is not None and (stored.data is not None or checkpoints.exist()):
         raise UserError(f"{folder} already holds a run. Choose another --run_dir.")
-    config, model = convert(files.normalise(checkpoint), mode, hparams, image_size)
+    path, trained_images = files.normalise(checkpoint), None
+    if not path.endswith(".keras"):
+        config, model = upstream_checkpoint.convert(path, mode, hparams, image_size)
+    elif mode or hparams or image_size:
+        raise UserError(
+            "A .keras file knows its own settings. "
+            "Leave out --mode, --hparams_override and --image_size."
+        )
+    else:
+        config, model, trained_images = keras_file.convert(path)
     with sole_trainer(folder):
         folders.write_config(folder, config)
-        checkpoints.save(model, Progress(config.max_steps), config.intake)
+        checkpoints.save(model, Progress(config.max_steps), config.intake, trained_images)
     folders.remember_as_latest(folder)
     print(
         f"Imported step {config.max_steps} of a {config.mode} model for images of "

@@ -18,7 +18,7 @@ from experiments.runs.images import open_images
 from experiments.runs.run import Run
 from experiments.scoring.code_cache import CodeCache
 from experiments.scoring.protocols import Protocols, Sampling, can_transform
-from experiments.speed import loading, timings
+from experiments.speed import backends, loading, timings
 from experiments.storage import outputs
 from experiments.training.request import Request
 
@@ -60,8 +60,8 @@ def measure(benchmark: Benchmark, output: str | None) -> None:
     listed = ", ".join(f"{name}={value}" for name, value in settings.items())
     print(f"{hardware}; TensorFlow {results['tensorflow']}; {listed}")
 
-    shared = {"step": _step, "run": _run, "scaling": _scaling, "svm": _svm, "classes": _classes}
-    shared["loading"] = _loading
+    shared = {"step": _step, "backends": _backends, "run": _run, "scaling": _scaling}
+    shared |= {"svm": _svm, "classes": _classes, "loading": _loading}
     families = {family.benchmark_part[0]: family for family in FAMILIES if family.benchmark_part}
     for part in benchmark.parts or [*shared, *families]:
         try:
@@ -103,6 +103,27 @@ def _step(benchmark: Benchmark) -> Results:
         f"{work / tuned['step_seconds'] / rate:.0%} of that rate"
     )
     return forms | {"matrix_gigaflops": rate, "step_gigaflops": work}
+
+
+def _backends(benchmark: Benchmark) -> Results:
+    with tempfile.TemporaryDirectory() as folder:
+        config = benchmark.watch.plan(folder).config
+    results = {}
+    for name in backends.BACKENDS:
+        if not backends.is_installed(name):
+            note(f"{name} was not measured, since it is not installed.")
+            continue
+        settings = config.hparams | {"dtype": config.precision}
+        plain, usual = [
+            backends.time_step(name, settings | form, config.batch_size, benchmark.repeats)
+            for form in ({"implementation": "plain"}, {})
+        ]
+        results[name] = usual | {"plain_step_seconds": plain["step_seconds"]}
+        print(
+            f"A step of fit under {name} {usual['version']}: {usual['step_seconds']:.3f} s, "
+            f"and {plain['step_seconds']:.3f} s in the plain form"
+        )
+    return results
 
 
 def _run(benchmark: Benchmark) -> Results:

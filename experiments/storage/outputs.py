@@ -25,7 +25,7 @@ from experiments.storage import files
 _FORMATS = {
     *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".yaml", ".xml", ".html", ".md", ".xlsx", ".xls"),
     *(".npz", ".npy", ".h5", ".hdf5", ".mat", ".parquet", ".feather", ".pkl", ".pickle", ".pt"),
-    *(".gz", ".png", ".jpg", ".pdf", ".svg"),
+    *(".gz", ".png", ".jpg", ".pdf", ".svg", ".keras", ".onnx", ".tflite"),
 }
 
 

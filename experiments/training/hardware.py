@@ -32,7 +32,9 @@ def host_share(strategy: tf.distribute.Strategy) -> float:
 def described(strategy: tf.distribute.Strategy) -> str:
     kinds = replica_kinds(strategy)
     if "GPU" in kinds:
-        details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+        details = map(
+            tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU")
+        )
         kinds = [f"GPU ({each.get('device_name', 'unnamed')})" for each in details]
     listed = ", ".join(f"{count} × {kind}" for kind, count in collections.Counter(kinds).items())
     others = strategy.num_replicas_in_sync - len(kinds)

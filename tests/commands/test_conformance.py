@@ -14,7 +14,9 @@ import capsules
 from capsules.base import ImageModel
 from capsules.outputs import Role
 from experiments.families.registry import FAMILIES, family_for
+from experiments.runs.run import Run
 from tests import sample_files as write
+from tests.lite import run_tflite
 from tests.running import assert_same_state, command, without_its_end
 
 IMAGES, LABELS = write.digits(10, classes=2)
@@ -115,6 +117,10 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     assert_as_declared(model, images[:3])
     codes = assert_one_code(model)
 
+    command("export", "--output=encoder.tflite")
+    lite = run_tflite(Path("encoder.tflite").read_bytes(), images[:3] / 255)
+    np.testing.assert_allclose(lite["latent"], model.encode(images[:3]), rtol=0, atol=1e-4)
+
     # The first image again, among others of its size: in the run's own folder, and in a copy.
     shutil.copytree("ink", "copy")
     command("encode", "--output=own.npz")
@@ -122,6 +128,14 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     own = np.load("own.npz")["latent"]
     np.testing.assert_array_equal(np.load("copy.npz")["latent"], own)
     np.testing.assert_allclose(own[0], codes[0], atol=2e-4 * np.abs(codes).max())
+
+    command("import_checkpoint", "--checkpoint=run/model.keras", "--run_dir=imported")
+    trained, imported = Run.open("run"), Run.open("imported")
+    assert (imported.config.mode, imported.progress.step) == (mode, 4)
+    assert imported.model.image_shape == trained.model.image_shape
+    np.testing.assert_equal(imported.model.get_weights(), trained.model.get_weights())
+    np.testing.assert_array_equal(imported.trained_images, trained.trained_images)
+    assert imported.config.intake == trained.config.intake
 
 
 def test_the_registry_has_every_public_model():

@@ -50,7 +50,7 @@ def test_two_devices_and_two_workers_match_one_device():
     assert state["layers/sparse_mask/vars/1"].max() > 1.3  # The boosts have moved.
 
     _, err = finish(start("train", two, "--strategy=mirrored", "--cpu_devices=2"))
-    assert "2 replica" in err
+    assert "2 replica" in err and "Devices: 2 × CPU." in err
     assert_same_state(Path("two"), Path("one"), 1e-9)
 
     pair = workers(both, "--strategy=multi_worker")
@@ -59,6 +59,7 @@ def test_two_devices_and_two_workers_match_one_device():
     finally:
         pair[1].kill()
     assert "2 replica" in chief and out == ""
+    assert "Devices: 1 × CPU, and 1 on other workers." in chief
     assert len(list(Path("workers/logs").glob("*tfevents*"))) == 1
     assert_same_state(Path("workers"), Path("one"), 1e-9)
 

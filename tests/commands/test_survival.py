@@ -3,13 +3,13 @@
 import contextlib
 import errno
 import functools
-from unittest import mock
 import json
 import resource
 import shutil
 import signal
 import time
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np

@@ -1,0 +1,84 @@
+"""A model that was trained in Python becomes a run."""
+
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import capsules
+import data
+from tests.running import command, refusal
+
+SIZES = {"conv_channels": 4, "num_prime_capsules": 2, "decoder_units": (8,), "routing": 2}
+
+
+def test_a_model_from_python_is_encoded_scored_and_drawn():
+    source = data.load("mnist_sample")
+    padded = data.Preprocessing.for_source(source).apply(source.test).read(slice(64))
+    model = capsules.SparseCaps(**SIZES, boost_step=2)
+    model.fit(padded, batch_size=16, verbose=0)
+    model.save("mine.keras")
+    command("import_checkpoint", "--checkpoint=mine.keras")
+
+    digits = "--dataset=mnist_sample"
+    command("encode", digits, "--split=test")
+    written, own = np.load("codes.npz"), model.activations(padded, ["latent", "mask"])
+    for name, value in own.items():
+        np.testing.assert_allclose(written[name][:64], value, atol=1e-6)
+    command("svm_eval", digits, "--train_size=100", "--test_size=50", "--output=rows.json")
+    rows = json.loads(Path("rows.json").read_text())
+    assert [(r["protocol"], r["mode"], r["step"]) for r in rows] == [
+        ("mnist", "sparse", 4),
+        ("paper", "sparse", 4),
+    ]
+    command("visualize", digits, "--examples=20", "--output=figures")
+    assert Path("figures/reconstructions.png").exists()
+
+
+def test_a_file_of_the_first_format_is_imported():
+    (path, *_) = sorted(Path(__file__).parents[1].glob("released_runs/format-1/*/model.keras"))
+    command("import_checkpoint", f"--checkpoint={path}")
+    ours, theirs = map(keras.models.load_model, ("runs/imported/model.keras", path))
+    images = np.random.default_rng(0).random((2, *theirs.image_shape))
+    np.testing.assert_array_equal(ours.encode(images), theirs.encode(images))
+
+
+def not_ours(path):
+    keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save(path)
+
+
+def built():
+    model = capsules.SparseCaps(**SIZES)
+    model.build((None, 20, 20, 1))
+    return model
+
+
+def diverged(path):
+    model = built()
+    model.set_weights([np.full_like(w, np.nan) if w.ndim == 4 else w for w in model.get_weights()])
+    model.save(path)
+
+
+def cut_off(path):
+    built().save(path)
+    path.write_bytes(path.read_bytes()[:5000])
+
+
+@pytest.mark.filterwarnings("ignore:You are saving a model that has not yet been built")
+@pytest.mark.parametrize(
+    ("write", "flags", "cause"),
+    [
+        (lambda path: None, [], "no file"),
+        (not_ours, [], "holds a Sequential"),
+        (lambda path: capsules.SparseCaps().save(path), [], "has no weights"),
+        (diverged, [], "not finite"),
+        (cut_off, [], "cut off"),
+        (lambda path: built().save(path), ["--mode=dense"], "knows its own settings"),
+    ],
+)
+def test_a_file_that_makes_no_run_is_refused(write, flags, cause):
+    write(Path("mine.keras"))
+    assert cause in refusal("import_checkpoint", "--checkpoint=mine.keras", *flags)
+    assert not Path("runs").exists()
