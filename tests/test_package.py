@@ -1,8 +1,10 @@
 """The direction of imports, where families are named, and the package's version."""
 
 import re
+import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -43,3 +45,24 @@ def test_the_version_is_one_everywhere(module):
     assert finish(python("-m", module, "--version", cold=True))[0] == f"sparsecaps {version}\n"
     assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
     assert re.findall(r"## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))[0] == version
+
+
+@pytest.mark.parametrize(
+    ("target", "framework"),
+    [
+        ("", "tensorflow>=2.20,<3"),
+        ("gpu", "tensorflow[and-cuda]>=2.20,<3"),
+        ("tpu", "tensorflow-tpu>=2.20,<3"),
+        ("jax", "jax"),
+        ("torch", "torch"),
+    ],
+)
+def test_each_install_has_one_framework(monkeypatch, target, framework):
+    monkeypatch.setenv("SPARSECAPS_FOR", target)
+    monkeypatch.setitem(sys.modules, "setuptools", setuptools := mock.Mock())
+    runpy.run_path(str(ROOT / "setup.py"))
+    needs = setuptools.setup.call_args.kwargs["install_requires"]
+    assert [name for name in needs if re.match("tensorflow(?!-data)|jax|torch", name)] == [
+        framework
+    ]
+    assert any(name.startswith("keras") for name in needs)

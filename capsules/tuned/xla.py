@@ -41,6 +41,17 @@ def barrier() -> Any:
         return None
 
 
+@functools.cache
+def can_compile() -> bool:
+    """Whether XLA works on the default device. tensorflow-tpu has it, but not for the CPU."""
+    try:
+        with tf.init_scope():
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones([]))
+    except (tf.errors.OpError, ValueError):
+        return False
+    return True
+
+
 def may_fuse(batch: int | None, dtype: str) -> bool:
     """Whether a large enough layer gains by fusing here. It compiles anew for each batch size."""
     return (
@@ -49,8 +60,8 @@ def may_fuse(batch: int | None, dtype: str) -> bool:
         and batch in _BATCHES
         and dtype == "float32"
         and runs_on_cpu()
-        and tf.test.is_built_with_xla()
-        and barrier() is not None
         and not is_compiling()
         and not tf.config.functions_run_eagerly()
+        and barrier() is not None
+        and can_compile()
     )

@@ -82,5 +82,5 @@ def _preprocessing(model: ImageModel) -> data.Preprocessing:
     shared = {field.name for field in dataclasses.fields(data.Preprocessing)}
     settings = {name: value for name, value in vars(intake).items() if name in shared}
     # A family's intake may leave out a margin that makes no difference to its model.
-    pad = (model.image_shape[0] - (intake.crop or intake.size)[0]) // 2
-    return data.Preprocessing(**settings | {"pad": pad})
+    settings["pad"] = (model.image_shape[0] - (intake.crop or intake.size)[0]) // 2
+    return data.Preprocessing(**settings)

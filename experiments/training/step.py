@@ -1,5 +1,6 @@
 """The one training step, for one device or many."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import keras
@@ -10,6 +11,8 @@ import data
 from capsules.base import ImageModel, Tensors
 from capsules.layers import masks
 from capsules.schedules import FlooredDecay
+from capsules.tuned import xla
+from experiments.cli.errors import UserError
 from experiments.runs.config import RunConfig
 
 Step = Callable[[Tensors, bool], tuple[dict[str, np.ndarray], bool]]
@@ -47,20 +50,24 @@ def distributed_batches(
     return iter(strategy.distribute_datasets_from_function(worker_batches))
 
 
+def replica_step(model: ImageModel, batch: Tensors) -> Tensors:
+    """What each device does, and a TPU compiles. It returns means over its share of the batch."""
+    statistics, outputs = model.learn(batch)
+    # On some CPUs a fused ReLU turns NaN into 0, so the decoder can hide a lost code.
+    is_finite = tf.reduce_all(tf.math.is_finite(outputs["latent"]))
+    statistics["loss"] = tf.where(is_finite, statistics["loss"], np.nan)
+    for suffix in model.sparse_masks():
+        support = outputs[f"support{suffix}"]
+        statistics[f"wins{suffix}"] = masks.winners(support)
+        statistics[f"ranked_support{suffix}"] = tf.sort(support, direction="DESCENDING")
+    return {name: tf.reduce_mean(value, axis=0) for name, value in statistics.items()}
+
+
 def make_step(model: ImageModel, strategy: tf.distribute.Strategy, jit: bool = False) -> Step:
     """Returns step(batch, wants_to_stop) → (means over the global batch, any worker wants to)."""
-
-    def learn(batch: Tensors) -> Tensors:
-        statistics, outputs = model.learn(batch)
-        # On some CPUs a fused ReLU turns NaN into 0, so the decoder can hide a lost code.
-        is_finite = tf.reduce_all(tf.math.is_finite(outputs["latent"]))
-        statistics["loss"] = tf.where(is_finite, statistics["loss"], np.nan)
-        for suffix in model.sparse_masks():
-            support = outputs[f"support{suffix}"]
-            statistics[f"wins{suffix}"] = masks.winners(support)
-            statistics[f"ranked_support{suffix}"] = tf.sort(support, direction="DESCENDING")
-        return {name: tf.reduce_mean(value, axis=0) for name, value in statistics.items()}
-
+    if jit and not xla.can_compile():
+        raise UserError("This TensorFlow has no XLA for this device. Leave out --jit.")
+    learn = functools.partial(replica_step, model)
     replica_learn = tf.function(learn, jit_compile=True, autograph=False) if jit else learn
 
     @tf.function(autograph=False)

@@ -22,8 +22,10 @@ def implementation(request, monkeypatch):
     if request.param != "fused":
         yield request.param
         return
-    from capsules.tuned import latent, primary
+    from capsules.tuned import latent, primary, xla
 
+    if not xla.can_compile():
+        pytest.skip("This TensorFlow has no XLA for the CPU, so it never fuses")
     monkeypatch.setattr(latent, "is_worth_fusing", lambda *_: True)
     monkeypatch.setattr(primary, "is_worth_fusing", lambda *_: True)
     monkeypatch.setattr(latent, "route_fused", spy := mock.Mock(wraps=latent.route_fused))

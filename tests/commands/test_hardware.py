@@ -5,17 +5,21 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 from unittest import mock
 
+import keras
 import psutil
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import kernels
 
+from capsules.tuned import primary, xla
 from experiments import train
 from experiments.cli.errors import UserError
-from experiments.training import hardware, memory, strategies
+from experiments.families.registry import MODES
+from experiments.training import hardware, memory, step, strategies
 from experiments.training.planning import plan_run
 from experiments.training.request import Devices
 from tests.processes import finish, python
-from tests.running import TINY, command, refusal
+from tests.running import GROUP, TINY, command, planned, refusal
 
 GB = 2**30
 ONE_STEP = (*TINY, "--max_steps=1", "--batch_size=2", "--hparams_override=routing=1")
@@ -48,6 +52,59 @@ def test_a_tpu_is_reached_by_its_name(connect, monkeypatch, devices, name):
     connect.side_effect = tf.errors.UnavailableError(None, None, "nobody answers")
     with pytest.raises(UserError, match=f"Cannot reach the TPU '{name}'.*nobody answers"):
         strategies.choose_strategy(devices)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_step_becomes_an_xla_program(mode, monkeypatch):
+    """With tensorflow-tpu, from the TPU's own kernels.
+
+    Without a device XLA takes no variable. So the loss and its gradients are compiled with the
+    weights as arguments, and the rest of the step is looked up among the kernels.
+    """
+    device = "TPU" if hardware.has_tpu_kernels() else "CPU"
+    monkeypatch.setattr(primary, "runs_on_cpu", lambda: False)
+    config = planned(*(GROUP if mode == "group" else TINY), f"--mode={mode}").config
+    model = step.trainable_model(config, tf.distribute.get_strategy())
+    batch = {"images": tf.zeros([8, *config.preprocessing.input_shape]), "labels": tf.range(8)}
+    variables = [*model.variables, *model.optimizer.variables]
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradients(values, batch):
+        pairs = list(zip(variables, values, strict=True))
+        weights = [
+            x for variable, x in pairs if any(variable is w for w in model.trainable_weights)
+        ]
+        with keras.StatelessScope(pairs), tf.GradientTape() as tape:
+            tape.watch(weights)
+            loss = model._measure(batch, training=True)[0]["loss"]
+        return tape.gradient(loss, weights)
+
+    lowered = gradients.experimental_get_compiler_ir(list(map(tf.identity, variables)), batch)
+    results = lowered("hlo", platform_name=device).splitlines()[0].partition("->")[2]
+    assert results.count("f32[") == len(model.trainable_weights)
+
+    whole = tf.function(step.replica_step, jit_compile=True, autograph=False)
+    operations = {
+        op.type for op in whole.get_concrete_function(model, batch).graph.get_operations()
+    }
+    assert "AssignSubVariableOp" in operations
+    for name in operations - {"Placeholder"}:
+        devices = {each.device_type for each in kernels.get_registered_kernels_for_op(name).kernel}
+        assert f"XLA_{device}_JIT" in devices, name
+
+
+def test_without_xla_for_the_cpu_nothing_is_fused(monkeypatch):
+    def as_in_tensorflow_tpu(*_, **__):
+        raise tf.errors.NotFoundError(None, None, "could not find registered transfer manager")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tf, "function", as_in_tensorflow_tpu)
+        assert not xla.can_compile.__wrapped__()
+    assert xla.can_compile() != hardware.has_tpu_kernels()
+    monkeypatch.setattr(xla, "can_compile", lambda: False)
+    with xla.fusing_allowed():
+        assert not xla.may_fuse(64, "float32")
+    assert "Leave out --jit" in refusal("train", *ONE_STEP, "--jit")
 
 
 def with_driver_tool(monkeypatch, script):

@@ -13,7 +13,7 @@ from experiments.probing import probes
 from experiments.reporting import gallery
 from experiments.reporting.page import write_report
 from experiments.scoring import evaluation
-from experiments.speed import timings
+from experiments.speed import backends, timings
 from experiments.training.request import Request
 from tests import sample_files
 from tests.processes import FORKING
@@ -113,3 +113,21 @@ def test_the_benchmark_measures_both_forms_and_both_svms(run, monkeypatch):
     assert results["svm"]["ours"]["accuracy"] == pytest.approx(
         results["svm"]["SVC"]["accuracy"], abs=0.03
     )
+
+
+def test_the_benchmark_times_each_installed_backend_in_both_forms(monkeypatch, capsys):
+    def time_step(backend, settings, batch_size, repeats):
+        assert (settings["conv_channels"], batch_size) == (16, 32)
+        return {
+            "step_seconds": len(backend) + (settings["implementation"] == "plain"),
+            "version": 1,
+        }
+
+    monkeypatch.setattr(backends, "is_installed", lambda name: name != "torch")
+    monkeypatch.setattr(backends, "time_step", time_step)
+    command("benchmark", "--parts=backends", "--preset=tiny", "--output=speed.json")
+    assert json.loads(Path("speed.json").read_text())["backends"] == {
+        "tensorflow": {"step_seconds": 10, "plain_step_seconds": 11, "version": 1},
+        "jax": {"step_seconds": 3, "plain_step_seconds": 4, "version": 1},
+    }
+    assert "torch was not measured" in capsys.readouterr().err
