@@ -14,7 +14,7 @@ import numpy as np
 
 import capsules
 
-_WARM_UPS = 3
+_WARM_UPS = 2
 _IMAGE_SHAPE = (40, 40, 1)
 
 
