@@ -9,6 +9,7 @@ from capsules.em import MatrixCapsNet
 from capsules.estimator import CapsuleTransformer
 from capsules.framed import Frame, FramedCaps
 from capsules.group import GroupCapsNet
+from capsules.inputs.intake import Intake
 from capsules.layers.boosting import Boosting
 from capsules.layers.decoder import Decoder
 from capsules.layers.latent import LatentCaps
@@ -29,6 +30,7 @@ __all__ = [
     "Frame",
     "FramedCaps",
     "GroupCapsNet",
+    "Intake",
     "LatentCaps",
     "MatrixCapsNet",
     "PrimaryCaps",

@@ -143,6 +143,11 @@ class ImageModel(Steps):
         self.image_shape = (height, width, channels)
         self.build_layers(self.image_shape)
 
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        # JSON makes a list of the shape, and TFLite's converter looks for a tuple.
+        shapes = {k: tuple(v) if isinstance(v, list) else v for k, v in (config or {}).items()}
+        super().build_from_config(shapes)
+
     def call(
         self,
         images: Tensor,

@@ -154,6 +154,7 @@ class SparseCaps(ImageModel):
         expected = (self.hparams.num_latent_capsules, self.hparams.num_latent_atoms)
         if capsules.shape[1:] != expected:
             raise ValueError(f"Each code must have the shape {expected}; got {capsules.shape[1:]}.")
+        self._fetch_weights()
         pieces = np.array_split(capsules, len(capsules) // 1024 + 1)
         return np.concatenate([to_numpy(self.decoder(piece)) for piece in pieces])
 

@@ -34,8 +34,9 @@ flags.output.mkdir(parents=True, exist_ok=True)
 keras.utils.set_random_seed(0)
 model = capsules.SparseCaps(**flags.settings)
 model.fit(batches, steps_per_epoch=flags.steps, shuffle=False)
-model.save(flags.output / "model.keras")
-
 codes = model.encode(preprocessing.apply(source.test).read(slice(None)))
+
+model.intake = capsules.Intake.like(preprocessing)  # The saved model then prepares images itself.
+model.save(flags.output / "model.keras")
 np.save(flags.output / "codes.npy", codes)
 print(f"Wrote model.keras and the test images' codes {codes.shape} to {flags.output}.")

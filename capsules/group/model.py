@@ -232,6 +232,7 @@ class GroupCapsNet(ImageModel):
             raise ValueError(
                 "decode needs the output `features` beside the capsules, unless parts=capsules."
             )
+        self._fetch_weights()
         latent = ops.cast(capsules, self.variable_dtype)
         scores = length(latent)
         if features is not None:

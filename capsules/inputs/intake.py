@@ -57,6 +57,12 @@ class Intake:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(value))
 
+    @classmethod
+    def like(cls, preprocessing: Any, **settings: Any) -> "Intake":
+        """The one that prepares images as a `data.Preprocessing` does outside training."""
+        own = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{k: v for k, v in vars(preprocessing).items() if k in own} | settings)
+
     @property
     def input_size(self) -> Size:
         height, width = self.crop or self.size

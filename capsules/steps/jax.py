@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import keras
 from keras import ops
+from keras.src.trainers.data_adapters.data_adapter_utils import PartialBatchList
 
 from capsules.inputs import batches
 from capsules.inputs.batches import Tensors
@@ -76,8 +77,8 @@ class Steps(keras.Model):
 
     def _checking(self, run: Callable, needs_labels: bool, extend: Callable = dict) -> Callable:
         def checked(data: Any) -> Any:
-            if isinstance(data, list):  # The batches that are left at the end of an epoch.
-                return type(data)(map(one, data))
+            if isinstance(data, PartialBatchList):  # What is left at the end of an epoch.
+                return PartialBatchList(map(one, data))
             if self.steps_per_execution == 1:
                 return one(data)
             one(jax.tree.map(lambda stacked: stacked.reshape(-1, *stacked.shape[2:]), data))
@@ -113,8 +114,12 @@ class Steps(keras.Model):
     def _purge_model_variables(self, *_: Any, **__: Any) -> None:
         """Keras would empty the variables here, and a refused first batch would leave them so."""
 
+    def _fetch_weights(self) -> None:
+        """A callback may need them in the middle of `fit`, which holds them apart."""
+        self.state_sync()
+
     def _infer(self, images: jax.Array, names: tuple[str, ...], is_full: bool) -> Tensors:
-        self.state_sync()  # A callback may ask in the middle of `fit`.
+        self._fetch_weights()
         return self._inference_function([v.value for v in self.variables], images, names=names)
 
     def _stateless_outputs(self, values: Values, images: jax.Array, names: tuple) -> Tensors:

@@ -20,6 +20,9 @@ class Steps(keras.Model):
     def _placing_weights(self) -> AbstractContextManager:
         return self.distribute_strategy.scope()
 
+    def _fetch_weights(self) -> None:
+        """The variables always hold them."""
+
     def learn(self, data: Any) -> tuple[Tensors, Tensors]:
         """Takes one optimizer step on this replica's batch.
 

@@ -15,6 +15,9 @@ class Steps(keras.Model):
     def _placing_weights(self) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext()
 
+    def _fetch_weights(self) -> None:
+        """The variables always hold them."""
+
     def _call_impl(self, *arguments: Any, **options: Any) -> Any:
         """PyTorch would call `forward`, by which it means Keras's method and not the model's."""
         return keras.Layer.forward(self, *arguments, **options)

@@ -97,12 +97,16 @@ class Family:
     def presets(self) -> list[str]:
         return list(dict.fromkeys(name for mode in self.modes.values() for name in mode.presets))
 
-    def mode_of(self, hparams: Settings) -> str:
-        """The mode of a model that was made in Python. A mode's first setting marks it."""
-        for name, mode in self.modes.items():
-            if any(hparams[key] == value for key, value in list(mode.hparams.items())[:1]):
-                return name
-        return next(iter(self.modes))
+    def mode_of(self, model: ImageModel) -> str:
+        """The mode that is nearest to a model from Python. A mode's first setting marks it."""
+
+        def likeness(name: str) -> tuple[bool, int]:
+            mode = self.modes[name]
+            marks = list(mode.hparams.items())[:1]
+            marked = sum(1 if getattr(model.hparams, key) == value else -1 for key, value in marks)
+            return bool(mode.classes_setting) == model.can_classify, marked
+
+        return max(self.modes, key=likeness)
 
     def suited(self, hparams: Settings, preset: str, preprocessing: data.Preprocessing) -> Settings:
         """The defaults that follow from the other settings and from the images."""

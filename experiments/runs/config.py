@@ -106,11 +106,10 @@ class RunConfig:
     @property
     def intake(self) -> Intake:
         """The way from any image to this run's model."""
-        shared = {field.name for field in dataclasses.fields(Intake)}
-        settings = {k: value for k, value in vars(self.preprocessing).items() if k in shared}
-        backdrop = self.data.like.ground if self.data else None
-        usual = Intake(
-            **settings, any_size=self.family.model_class.takes_any_size, backdrop=backdrop
+        usual = Intake.like(
+            self.preprocessing,
+            any_size=self.family.model_class.takes_any_size,
+            backdrop=self.data.like.ground if self.data else None,
         )
         return self.family.intake(usual, self.hparams)
 

@@ -36,6 +36,6 @@ def import_run(
         checkpoints.save(model, Progress(config.max_steps), config.intake, trained_images)
     folders.remember_as_latest(folder)
     print(
-        f"Imported step {config.max_steps} of a {config.mode} model for images of "
+        f"Imported step {config.max_steps} of a model ({config.mode}) for images of "
         f"{list(model.image_shape)} into {folder}.\nNext: python -m experiments.svm_eval"
     )

@@ -12,14 +12,15 @@ import numpy as np
 import data
 from capsules.base import ImageModel
 from data.errors import reason
-from experiments.cli.errors import UserError
+from experiments.cli.errors import UserError, note
 from experiments.families.family import Family
 from experiments.families.registry import FAMILIES
 from experiments.runs import checkpoints
 from experiments.runs.config import RunConfig
 from experiments.storage import files
 
-_STEP_COUNTER = "optimizer/vars/0"
+# Under mixed_float16 the outer optimizer only scales the loss, and counts nothing.
+_STEP_COUNTERS = ("optimizer/inner_optimizer/vars/0", "optimizer/vars/0")
 
 
 def convert(path: str) -> tuple[RunConfig, ImageModel, np.ndarray | None]:
@@ -41,12 +42,11 @@ def convert(path: str) -> tuple[RunConfig, ImageModel, np.ndarray | None]:
         raise UserError(f"The model in {path} has no weights. Fit it before you save it.")
     if not all(np.isfinite(weight).all() for weight in saved.get_weights()):
         raise UserError(f"The weights in {path} are not finite. Use an earlier checkpoint.")
-    hparams = dataclasses.asdict(saved.hparams)
     config = RunConfig(
-        mode=family.mode_of(hparams),
+        mode=family.mode_of(saved),
         preset=None,
         model=family.model,
-        hparams=hparams,
+        hparams=dataclasses.asdict(saved.hparams),
         data=None,
         preprocessing=_preprocessing(saved),
         max_steps=step,
@@ -72,12 +72,17 @@ def _step(archive: zipfile.ZipFile) -> int:
     if progress := checkpoints.progress_in(archive):
         return progress.step
     with h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as weights:
-        return int(weights[_STEP_COUNTER][()]) if _STEP_COUNTER in weights else 0
+        return next((int(weights[name][()]) for name in _STEP_COUNTERS if name in weights), 0)
 
 
 def _preprocessing(model: ImageModel) -> data.Preprocessing:
-    """A file that `train` saved knows its run's."""
+    """As the model's intake has it."""
     if (intake := model.intake) is None:
+        note(
+            "The model has no intake, so it does not say how its images were prepared. Those of "
+            f"another size than {model.image_shape[0]}×{model.image_shape[1]} will be stretched "
+            "to it, or padded if they are small digits."
+        )
         return data.Preprocessing.for_shape(model.image_shape)
     shared = {field.name for field in dataclasses.fields(data.Preprocessing)}
     settings = {name: value for name, value in vars(intake).items() if name in shared}

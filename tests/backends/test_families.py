@@ -11,7 +11,7 @@ from PIL import Image
 import capsules
 from capsules.inputs.intake import Intake
 from tests import sample_files
-from tests.backends.helpers import BACKEND, Refusal, array, assert_matches, close, library
+from tests.backends.helpers import BACKEND, Refusal, array, assert_matches, close
 from tests.sample_files import ROOT
 
 RELEASED = ROOT / "tests" / "released_runs" / "format-1"
@@ -66,15 +66,18 @@ def test_the_intake_resizes_as_pillow_does(size):
 
 def test_fit_moves_the_boosts_and_a_callback_sees_the_codes_of_the_moment():
     model, seen = capsules.SparseCaps(**TINY, boost_step=5), []
-    watcher = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: seen.append(model.encode(IMAGES[:2]))
-    )
+
+    def look(batch, logs):
+        drawn = model.decode(np.ones((1, 16, 16)))
+        seen.append(np.append(model.encode(IMAGES[:2]), drawn))
+
+    watcher = keras.callbacks.LambdaCallback(on_train_batch_end=look)
     history = model.fit(IMAGES, batch_size=4, epochs=2, verbose=0, callbacks=[watcher]).history
     assert history["loss"][1] < history["loss"][0]
     mask = model.sparse_mask
     assert (mask.steps.numpy(), mask.last_boost_step.numpy()) == (12, 10)
     assert mask.boost.numpy().max() == pytest.approx(1.2)
-    close(seen[-1], model.encode(IMAGES[:2]))
+    close(seen[-1], np.append(model.encode(IMAGES[:2]), model.decode(np.ones((1, 16, 16)))))
     assert np.abs(seen[-1] - seen[-2]).max() > 1e-4
 
     outputs = model.predict(IMAGES, batch_size=24, verbose=0)
@@ -105,9 +108,11 @@ def test_every_source_of_batches_teaches_the_same():
     order = np.concatenate([np.arange(24)[i::3] for i in range(3)])
     images, labels = IMAGES[order], LABELS[order]
     sources = [Batches(IMAGES, LABELS), (batch for batch in Batches(IMAGES, LABELS).batches)]
-    if BACKEND == "torch":
-        pairs = library.utils.data.TensorDataset(*map(library.tensor, (images, labels)))
-        sources.append(library.utils.data.DataLoader(pairs, batch_size=8))
+    if BACKEND != "tensorflow":
+        import torch
+
+        pairs = torch.utils.data.TensorDataset(*map(torch.tensor, (images, labels)))
+        sources.append(torch.utils.data.DataLoader(pairs, batch_size=8))
     expected = small_classifier()
     expected.compile(steps_per_execution=2)
     expected.fit(images, np.eye(3)[labels], batch_size=8, shuffle=False, verbose=0)

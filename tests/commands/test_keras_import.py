@@ -1,14 +1,18 @@
 """A model that was trained in Python becomes a run."""
 
 import json
+import runpy
+import sys
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 import capsules
 import data
+from tests import sample_files
 from tests.running import command, refusal
 
 SIZES = {"conv_channels": 4, "num_prime_capsules": 2, "decoder_units": (8,), "routing": 2}
@@ -37,6 +41,42 @@ def test_a_model_from_python_is_encoded_scored_and_drawn():
     assert Path("figures/reconstructions.png").exists()
 
 
+def test_the_examples_model_keeps_its_preprocessing(monkeypatch):
+    for index, image in enumerate(sample_files.digits(10)[0]):
+        (folder := Path("mixed", "test" if index % 2 else "train")).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(image).resize((18 + index, 24)).save(folder / f"{index}.png")
+    flags = ["--dataset=mixed", "--steps=1", "--batch_size=2", f"--settings={json.dumps(SIZES)}"]
+    monkeypatch.setattr(sys, "argv", ["example", *flags])
+    runpy.run_path(str(sample_files.ROOT / "examples" / "train_on_any_backend.py"))
+    command("import_checkpoint", "--checkpoint=trained/model.keras")
+    command("encode", "--dataset=mixed", "--split=test")
+    np.testing.assert_allclose(
+        np.load("codes.npz")["latent"], np.load("trained/codes.npy"), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "mode"),
+    [
+        ({"mask_type": "none"}, "dense"),
+        ({"unsupervised": False}, "supcaps"),
+        ({"mask_type": "label"}, "sparse"),
+        ({"dtype": "mixed_float16"}, "sparse"),
+    ],
+)
+def test_the_mode_and_the_step_are_read_from_the_file(settings, mode, capsys):
+    model = built(**settings)
+    model.compile()
+    model.optimizer.build(model.trainable_weights)
+    model.optimizer.iterations.assign(7)
+    model.save("mine.keras")
+    command("import_checkpoint", "--checkpoint=mine.keras")
+    said = capsys.readouterr()
+    assert f"step 7 of a model ({mode})" in said.out and "no intake" in said.err
+
+
 def test_a_file_of_the_first_format_is_imported():
     (path, *_) = sorted(Path(__file__).parents[1].glob("released_runs/format-1/*/model.keras"))
     command("import_checkpoint", f"--checkpoint={path}")
@@ -49,8 +89,8 @@ def not_ours(path):
     keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save(path)
 
 
-def built():
-    model = capsules.SparseCaps(**SIZES)
+def built(**settings):
+    model = capsules.SparseCaps(**SIZES | settings)
     model.build((None, 20, 20, 1))
     return model
 

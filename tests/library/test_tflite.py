@@ -45,3 +45,23 @@ def test_the_layers_convert_with_no_extra_operations(network):
     expected = model(IMAGES).numpy()
     assert np.abs(expected[0] - expected[1]).max() > 1e-4
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+
+
+def test_a_loaded_model_converts():
+    model = keras.models.load_model(
+        sample_files.ROOT / "tests/released_runs/format-1/sparse/model.keras"
+    )
+    images = np.random.default_rng(0).random((3, *model.image_shape), "float32")
+    found = run_tflite(tf.lite.TFLiteConverter.from_keras_model(model).convert(), images)
+    for name, value in model(images).items():
+        np.testing.assert_allclose(found[name], value, rtol=0, atol=1e-4, err_msg=name)
+
+
+def test_plain_routing_converts_by_way_of_a_saved_model(tmp_path):
+    images = keras.Input(IMAGES.shape[1:])
+    primary = capsules.PrimaryCaps(implementation="plain")(images)
+    model = keras.Model(images, capsules.LatentCaps(implementation="plain")(primary))
+    model.export(tmp_path, verbose=False)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path), ["serve"])
+    (found,) = run_tflite(converter.convert(), IMAGES).values()
+    np.testing.assert_allclose(found, model(IMAGES), rtol=0, atol=1e-5)
