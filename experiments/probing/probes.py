@@ -16,7 +16,7 @@ def supports_by_layer(model: ImageModel, outputs: Outputs, caption: str) -> Outp
     }
 
 
-def forward(model: ImageModel, images: np.ndarray) -> Outputs:
+def outputs_of(model: ImageModel, images: np.ndarray) -> Outputs:
     """Everything that the model says of a few images."""
     names = model.names_of(Role.CODE, Role.SCORES, Role.DETAIL)
     return streaming.activations(model, images, names)

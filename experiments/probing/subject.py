@@ -40,7 +40,7 @@ class Subject:
 
     @functools.cached_property
     def outputs(self) -> Outputs:
-        return probes.forward(self.model, self.images)
+        return probes.outputs_of(self.model, self.images)
 
     @property
     def caption(self) -> str:

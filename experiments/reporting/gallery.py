@@ -136,7 +136,7 @@ def _draw_reconstructions(subject: Subject, folder: str) -> None:
     if subject.can_transform:
         warped = subject.preprocessing.apply(data.affine_digits(subject.stored.take(shown), seed=0))
         rows.append(warped.read(slice(None)))
-        rows.append(probes.forward(model, rows[-1])["reconstruction"])
+        rows.append(probes.outputs_of(model, rows[-1])["reconstruction"])
         labels += ["transformed", "drawn"]
     figure = plots.image_grid(np.stack(rows), f"Reconstructions ({subject.caption})", labels)
     plots.save(figure, folder, "reconstructions.png")

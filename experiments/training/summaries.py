@@ -91,7 +91,7 @@ class Summaries:
     def add_checkpoint(self, step: int) -> None:
         """Raises FloatingPointError, and writes nothing, if the model's outputs are not finite."""
         images = self._examples.read(slice(None))
-        outputs = probes.forward(self._model, images)
+        outputs = probes.outputs_of(self._model, images)
         if not all(np.isfinite(value).all() for value in outputs.values()):
             raise FloatingPointError
         with self._writing(step):

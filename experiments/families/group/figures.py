@@ -121,7 +121,7 @@ def _pose_field(model: GroupCapsNet, image: np.ndarray, caption: str) -> Figure:
 
 
 def _turned_reconstructions(model: GroupCapsNet, images: np.ndarray, caption: str) -> Figure:
-    outputs = probes.forward(model, images)
+    outputs = probes.outputs_of(model, images)
     columns = [images]
     for degrees in _DRAWN_ANGLES:
         turned = outputs["latent"] @ [1, 1j] * np.exp(-1j * np.radians(degrees))
