@@ -36,7 +36,8 @@ model = capsules.SparseCaps(**flags.settings)
 model.fit(batches, steps_per_epoch=flags.steps, shuffle=False)
 codes = model.encode(preprocessing.apply(source.test).read(slice(None)))
 
-model.intake = capsules.Intake.like(preprocessing)  # The saved model then prepares images itself.
+# The saved model then prepares images itself.
+model.intake = capsules.Intake.like(preprocessing, backdrop=source.reading.ground)
 model.save(flags.output / "model.keras")
 np.save(flags.output / "codes.npy", codes)
 print(f"Wrote model.keras and the test images' codes {codes.shape} to {flags.output}.")

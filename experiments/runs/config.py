@@ -79,6 +79,7 @@ class RunConfig:
     Attributes:
         preset: None, like `data`, for a model that was imported.
         hparams: Every setting of the model, so that no later default changes the run.
+        backdrop: That of an imported model's `Intake`. Any other run has it in `data`.
         chosen: The flags and model settings that the user gave, rather than left to default.
         versions: Those of the software that started the run.
     """
@@ -96,6 +97,7 @@ class RunConfig:
     keep_every: int = 0
     precision: str = "float32"
     optimizer: str = "adam"
+    backdrop: float | None = None
     chosen: list[str] = dataclasses.field(default_factory=list)
     versions: dict[str, str] = dataclasses.field(default_factory=lambda: versions())
 
@@ -109,7 +111,7 @@ class RunConfig:
         usual = Intake.like(
             self.preprocessing,
             any_size=self.family.model_class.takes_any_size,
-            backdrop=self.data.like.ground if self.data else None,
+            backdrop=self.data.like.ground if self.data else self.backdrop,
         )
         return self.family.intake(usual, self.hparams)
 

@@ -85,11 +85,11 @@ def _load(run: Run, choice: ImageChoice, is_own: bool, scoring: bool) -> data.So
     return source
 
 
-def _like(run: Run, choice: ImageChoice, is_own: bool) -> data.Reading | None:
+def _like(run: Run, choice: ImageChoice, is_own: bool) -> data.Reading:
     """How the run's own files were read, which holds for any others."""
     record = run.config.data
     if record is None or run.is_pretrained:
-        return None
+        return data.Reading(ground=run.config.backdrop)
     if record.reading or is_own:
         return record.like
     # Format 1 did not store it, so it is found again from the files, wherever they are now.

@@ -50,6 +50,7 @@ def convert(path: str) -> tuple[RunConfig, ImageModel, np.ndarray | None]:
         data=None,
         preprocessing=_preprocessing(saved),
         max_steps=step,
+        backdrop=saved.intake and saved.intake.backdrop,
     )
     model = config.untrained_model()
     model.set_weights(saved.get_weights())

@@ -41,20 +41,48 @@ def test_a_model_from_python_is_encoded_scored_and_drawn():
     assert Path("figures/reconstructions.png").exists()
 
 
+def run_example(monkeypatch, dataset):
+    flags = [
+        f"--dataset={dataset}",
+        "--steps=1",
+        "--batch_size=2",
+        f"--settings={json.dumps(SIZES)}",
+    ]
+    monkeypatch.setattr(sys, "argv", ["example", *flags])
+    runpy.run_path(str(sample_files.ROOT / "examples" / "train_on_any_backend.py"))
+
+
 def test_the_examples_model_keeps_its_preprocessing(monkeypatch):
     for index, image in enumerate(sample_files.digits(10)[0]):
         (folder := Path("mixed", "test" if index % 2 else "train")).mkdir(
             parents=True, exist_ok=True
         )
         Image.fromarray(image).resize((18 + index, 24)).save(folder / f"{index}.png")
-    flags = ["--dataset=mixed", "--steps=1", "--batch_size=2", f"--settings={json.dumps(SIZES)}"]
-    monkeypatch.setattr(sys, "argv", ["example", *flags])
-    runpy.run_path(str(sample_files.ROOT / "examples" / "train_on_any_backend.py"))
+    run_example(monkeypatch, "mixed")
     command("import_checkpoint", "--checkpoint=trained/model.keras")
     command("encode", "--dataset=mixed", "--split=test")
     np.testing.assert_allclose(
         np.load("codes.npz")["latent"], np.load("trained/codes.npy"), atol=1e-4
     )
+
+
+def test_transparent_pictures_keep_the_ground_of_training(monkeypatch):
+    """Black icons are laid on white, and so are grey ones then, which alone would lie on black."""
+    alpha = np.where(sample_files.digits(6)[0] > 127, 255, 0).astype(np.uint8)[..., None]
+    for name, ink in (("black", 0), ("grey", 128)):
+        icons = np.concatenate([np.full_like(alpha, ink)] * 3 + [alpha], axis=3)
+        Path(name).mkdir()
+        for index, icon in enumerate(icons):
+            Image.fromarray(icon).save(f"{name}/{index}.png")
+    run_example(monkeypatch, "black")
+    command("import_checkpoint", "--checkpoint=trained/model.keras")
+
+    on_white = np.where(alpha, 128, 255).astype(np.uint8)
+    expected = keras.models.load_model("trained/model.keras").encode(on_white)
+    for path in ("trained/model.keras", "runs/imported/model.keras"):
+        np.testing.assert_allclose(keras.models.load_model(path).encode(icons), expected, atol=1e-6)
+    command("encode", "--dataset=grey")
+    np.testing.assert_allclose(np.load("codes.npz")["latent"], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
