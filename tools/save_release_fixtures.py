@@ -44,6 +44,17 @@ def _command(name: str, arguments: str) -> None:
     subprocess.run([sys.executable, "-m", f"experiments.{name}", *arguments.split()], check=True)
 
 
+def settle_ranks(run: Path) -> None:
+    """Has a run that ranks its capsules go on in float64.
+
+    After so few steps, two supports may differ only in float32's last bit. The processor's
+    rounding would then decide their ranks, and so every later step.
+    """
+    config = json.loads((run / "config.json").read_text())
+    if config["hparams"].get("mask_type") == "weighted-routing":
+        (run / "config.json").write_text(json.dumps(config | {"precision": "float64"}))
+
+
 def save_run(name: str, target: Path) -> dict[str, np.ndarray]:
     """Keeps the run at step 4. Returns its first codes then, and after resuming to step 8."""
     expected = {}
@@ -51,6 +62,7 @@ def save_run(name: str, target: Path) -> dict[str, np.ndarray]:
         _command("train", f"{RUNS[name]} --batch_size=8 --max_steps={step} --run_dir={name}")
         if step == 4:
             shutil.copytree(name, target, ignore=shutil.ignore_patterns("logs", ".*lock*"))
+            settle_ranks(Path(name))
         _command("encode", f"--run_dir={name} --output={name}-{step}.npz")
         expected[f"{name}_{step}"] = np.load(f"{name}-{step}.npz")["latent"][:SHOWN]
     config = json.loads((target / "config.json").read_text())

@@ -14,6 +14,7 @@ from experiments.runs.config import FORMAT_VERSION
 from tests.processes import finish, python
 from tests.running import command, refusal
 from tests.sample_files import ROOT
+from tools.save_release_fixtures import settle_ranks
 
 pytestmark = pytest.mark.usefixtures("no_tensorboard_pictures")
 
@@ -72,6 +73,8 @@ def test_a_stored_run_encodes_and_resumes_as_it_did(fixture, name):
     np.save(digits, data.load("mnist_sample").train.read(range(8)))
     before = json.loads(Path("run/config.json").read_text())
     for step in (4, 8):
+        if step == 8:
+            settle_ranks(Path("run"))
         command("train", "--run_dir=run", f"--max_steps={step}", *own)
         command("encode", "--run_dir=run", *(own or [f"--dataset={digits}"]))
         stored = np.load(fixture / "outputs.npz")[f"{name}_{step}"]

@@ -22,6 +22,7 @@ from experiments.storage import files, locks
 from tests import sample_files
 from tests.processes import finish, start, wait_for
 from tests.running import TINY, assert_same_state, command, refusal, snapshot
+from tools.save_release_fixtures import settle_ranks
 
 
 def steps_of(run):
@@ -194,6 +195,7 @@ def test_a_released_run_opens_and_resumes(no_tensorboard_pictures):
     expected = np.load(fixture / "expected.npz")
     model = keras.models.load_model("run/model.keras")
     np.testing.assert_allclose(model.encode(expected["images"]), expected["latent_4"], atol=1e-5)
+    settle_ranks(Path("run"))
     for step in (4, 8):
         command("train", "--run_dir=run", f"--max_steps={step}")
         command("encode", "--run_dir=run", "--split=test")
