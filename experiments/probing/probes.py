@@ -22,6 +22,14 @@ def outputs_of(model: ImageModel, images: np.ndarray) -> Outputs:
     return streaming.activations(model, images, names)
 
 
+def finite_outputs_of(model: ImageModel, images: np.ndarray) -> Outputs:
+    """As `outputs_of`, for a model that may have diverged. Raises FloatingPointError if so."""
+    outputs = outputs_of(model, images)
+    if not all(np.isfinite(value).all() for value in outputs.values()):
+        raise FloatingPointError
+    return outputs
+
+
 def draws_capsules(model: ImageModel) -> bool:
     """Whether its decoder has learned to draw from a few capsules at a time."""
     return model.can_decode and bool(model.sparse_masks())

@@ -38,15 +38,22 @@ class Result:
     def predicted(self) -> np.ndarray:
         return predictions(self.scores, self.labels)
 
+    @property
+    def right(self) -> int:
+        return int((self.predicted == self.labels).reshape(len(self.labels), -1).all(axis=1).sum())
+
+    @property
+    def accuracy(self) -> float:
+        return self.right / len(self.labels)
+
     def row(self) -> Row:
         count = len(self.labels)
-        right = int((self.predicted == self.labels).reshape(count, -1).all(axis=1).sum())
-        interval = scipy.stats.binomtest(right, count).proportion_ci(0.95, "wilson")
+        interval = scipy.stats.binomtest(self.right, count).proportion_ci(0.95, "wilson")
         return {
             "protocol": self.task.protocol,
             "features": self.details["features"],
             "test_set": self.task.scored.name,
-            "accuracy": right / count,
+            "accuracy": self.accuracy,
             "interval": [round(float(interval.low), 5), round(float(interval.high), 5)],
             "chance": self.task.chance,
             "test_size": count,

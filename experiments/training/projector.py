@@ -16,21 +16,44 @@ from experiments.storage import files
 
 _THUMBNAIL_SIDE = 64
 _CODES, _LABELS, _SPRITE = "codes.tsv", "labels.tsv", "sprite.png"
+_MARK = "projected-step-"
 
 
 def project(
-    folder: str, examples: data.Split, outputs: Outputs, class_names: Sequence[str] | None
+    folder: str,
+    step: int,
+    examples: data.Split,
+    outputs: Outputs,
+    class_names: Sequence[str] | None,
 ) -> None:
     with files.writing(files.join(folder, _CODES)) as draft:
         np.savetxt(draft, outputs["latent"].reshape(len(examples), -1), "%.5g", "\t")
     _write_labels(folder, examples, outputs, class_names)
     config = projector.ProjectorConfig()
+    # TensorBoard caches codes by their name.
     embedding = config.embeddings.add(
-        tensor_name="codes", tensor_path=_CODES, metadata_path=_LABELS
+        tensor_name=f"codes at step {step}", tensor_path=_CODES, metadata_path=_LABELS
     )
     embedding.sprite.image_path = _SPRITE
     embedding.sprite.single_image_dim.extend(_write_sprite(folder, examples.read(slice(None))))
     files.write_text(files.join(folder, "projector_config.pbtxt"), str(config))
+    _mark_as_new(folder, step)
+
+
+def _mark_as_new(folder: str, step: int) -> None:
+    """A running TensorBoard reads the folder again only when its TensorFlow checkpoint changes."""
+    name = f"{_MARK}{step}"
+    with files.blame_disk(folder):
+        tf.raw_ops.SaveV2(
+            prefix=files.join(folder, name),
+            tensor_names=["step"],
+            shape_and_slices=[""],
+            tensors=[step],
+        )
+    files.write_text(files.join(folder, "checkpoint"), f'model_checkpoint_path: "{name}"\n')
+    for other in files.names_in(folder):
+        if other.startswith(_MARK) and not other.startswith(f"{name}."):
+            files.remove(files.join(folder, other))
 
 
 def _write_labels(

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar import summary as custom_scalar
+from tensorboard.plugins.hparams import api as hparams_tab
 
 import data
 from capsules import SparseMask
@@ -18,6 +19,7 @@ from experiments.probing import plots, probes
 from experiments.runs.config import RunConfig
 from experiments.runs.logs import forget_after
 from experiments.storage import files
+from experiments.training.held_out import HeldOut
 from experiments.training.projector import project
 
 LOSS_PERIOD = 10
@@ -28,12 +30,20 @@ _PROJECTED_IMAGES = 512
 
 
 class Summaries:
-    """Writes curves as training goes, and pictures and codes at each checkpoint."""
+    """Writes curves as training goes, and held-out scores, pictures and codes at checkpoints."""
 
     def __init__(
-        self, folder: str, config: RunConfig, model: ImageModel, source: data.Source, step: int
+        self,
+        run_folder: str,
+        config: RunConfig,
+        model: ImageModel,
+        source: data.Source,
+        trained_images: np.ndarray,
+        step: int,
     ) -> None:
-        self._folder, self._model, self._class_names = folder, model, source.class_names
+        self._folder = folder = files.join(run_folder, "logs")
+        self._model, self._class_names = model, source.class_names
+        self._held_out = HeldOut(config, source, trained_images)
         chosen = np.random.default_rng(0).permutation(len(source.test))[:_PROJECTED_IMAGES]
         self._examples = config.preprocessing.apply(source.test.take(chosen))
         self._pending: dict[str, list[np.ndarray]] = collections.defaultdict(list)
@@ -44,8 +54,9 @@ class Summaries:
             self._writer = tf.summary.create_file_writer(
                 folder, max_queue=1000, flush_millis=10_000
             )
-        if step == 0:
-            with self._writing(step):
+        with self._writing(step):
+            hparams_tab.hparams(_tabulated(config), trial_id=run_folder)
+            if step == 0:
                 text = json.dumps(config.to_json(), indent=2)
                 # Indented, it is a block of code, in which no name is read as markup.
                 tf.summary.text("configuration", re.sub(r"(?m)^", "    ", text))
@@ -91,10 +102,11 @@ class Summaries:
     def add_checkpoint(self, step: int) -> None:
         """Raises FloatingPointError, and writes nothing, if the model's outputs are not finite."""
         images = self._examples.read(slice(None))
-        outputs = probes.outputs_of(self._model, images)
-        if not all(np.isfinite(value).all() for value in outputs.values()):
-            raise FloatingPointError
+        outputs = probes.finite_outputs_of(self._model, images)
+        scores = self._held_out.measure(self._model)
         with self._writing(step):
+            for name, score in scores.items():
+                tf.summary.scalar(f"held_out/{name}", score)
             shown = {name: value[:_SHOWN_IMAGES] for name, value in outputs.items()}
             pictures = {}
             if "reconstruction" in outputs:
@@ -116,11 +128,20 @@ class Summaries:
                         f"weights/{'/'.join(weight.path.split('/')[-2:])}", weight.numpy()
                     )
             self._writer.flush()
-        project(self._folder, self._examples, outputs, self._class_names)
+        project(self._folder, step, self._examples, outputs, self._class_names)
 
     def close(self) -> None:
         with contextlib.suppress(*files.errors()):  # A full disk has been reported already.
             self._writer.close()
+
+
+def _tabulated(config: RunConfig) -> dict[str, bool | int | float | str]:
+    """The run's settings, as the kinds of value that the HParams tab takes."""
+    settings = config.settings | {"dataset": config.data and config.data.description}
+    return {
+        name: value if isinstance(value, bool | int | float | str) else json.dumps(value)
+        for name, value in settings.items()
+    }
 
 
 def _chart_layout(suffixes: Iterable[str]) -> bytes:

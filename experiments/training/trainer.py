@@ -41,6 +41,10 @@ from experiments.training.summaries import Summaries
 _LONG_RUN_SECONDS = 3 * 3600
 
 
+class Diverged(UserError):
+    """The run's numbers are no longer finite."""
+
+
 @contextlib.contextmanager
 def _noting_signals() -> Iterator[list[int]]:
     """Lets the step in progress finish. A second Ctrl-C does not wait."""
@@ -189,7 +193,9 @@ class Trainer:
                     files.remove(files.join(place, name))
         folders.write_config(folder, config)
         folders.remember_as_latest(folder)
-        self.summaries = Summaries(logs, config, self.model, self.plan.source, self.progress.step)
+        self.summaries = Summaries(
+            folder, config, self.model, self.plan.source, self.trained_images, self.progress.step
+        )
         start = f"Resuming from step {self.progress.step}:" if self.progress.step else "Training"
         note(
             f"{start} {config.mode} ({config.preset}, {self.model.count_params():,} weights, "
@@ -276,13 +282,13 @@ class Trainer:
                 self.model.save(files.join(unused, "model.keras"))
         self.saved = self.progress
 
-    def _diverged(self, what: str, step: int) -> UserError:
+    def _diverged(self, what: str, step: int) -> Diverged:
         kept = (
             f"The checkpoint of step {self.saved.step} is kept."
             if self.saved.step
             else "Nothing was saved."
         )
-        return UserError(
+        return Diverged(
             f"Non-finite {what} at step {step}. {kept} "
             "Train in a new --run_dir with a lower learning_rate in --hparams_override."
         )

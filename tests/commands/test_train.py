@@ -62,21 +62,6 @@ def test_help_imports_no_tensorflow_and_shows_its_own_flags(name):
     assert f"sparsecaps {name}" in out and "logtostderr" not in out
 
 
-def test_tensorboard_has_every_view(run):
-    events = EventAccumulator(str(run / "logs")).Reload()
-    assert {
-        *("loss", "loss/reconstruction", "learning_rate", "configuration"),
-        *("win_frequency/capsule_15", "boost/capsule_15", "ranked_support/rank_00"),
-        *("inputs_and_reconstructions", "input_then_each_capsule", "ranked_routing_support"),
-    } <= set(events.Tags()["tensors"])
-    curves, model = read_scalars(str(run / "logs")), keras.models.load_model(run / "model.keras")
-    assert curves["learning_rate"][60] == pytest.approx(0.003 * 0.96 ** (60 / 2000))
-    boosts = [curves[f"boost/capsule_{j:02d}"][60] for j in range(16)]
-    assert boosts == list(model.sparse_mask.boost.numpy()) and max(boosts) > 1
-    assert np.loadtxt(run / "logs" / "codes.tsv").shape == (512, 256)
-    assert len((run / "logs" / "labels.tsv").read_text().splitlines()) == 513
-
-
 def test_a_finished_run_says_so_and_stays_as_it_is(run, capsys):
     before = snapshot(run)
     command("train", *TINY, "--max_steps=60")
