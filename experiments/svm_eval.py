@@ -20,7 +20,6 @@ from experiments.cli.overrides import parse_overrides
 from experiments.families.registry import FAMILIES
 from experiments.runs.choices import ImageChoice, RunChoice
 
-PROTOCOLS = ("mnist", "paper", "affine", "strict", "own", "right_angles", "rotated")
 CONTROLS = ["pixels", "centred_pixels", "untrained"]
 CONTROLS += [name for family in FAMILIES for name in family.controls]
 
@@ -77,7 +76,7 @@ def _classifier_settings(flags: Flags) -> dict[str, Any]:
 def main(flags: Flags) -> None:
     from experiments.reporting.scores import Scoring, report_scores
     from experiments.scoring.classifiers import Classifier
-    from experiments.scoring.protocols import Sampling
+    from experiments.scoring.protocols import PROTOCOLS, Sampling
 
     scoring = Scoring(
         protocols=chosen(flags, "protocol", PROTOCOLS),

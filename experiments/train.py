@@ -9,7 +9,7 @@ from absl import flags
 from experiments.cli.command import Command, Flags, filled
 from experiments.cli.overrides import parse_overrides, parse_size
 from experiments.families.registry import FAMILIES, MODES, PRESETS
-from experiments.training.request import DEFAULTS, Devices, Request
+from experiments.training.request import DEFAULTS, OPTIMIZERS, Devices, Request
 
 _FAMILIES = "".join(
     f"\n  --mode={'|'.join(family.modes)} --preset={'|'.join(family.presets)}"
@@ -60,7 +60,7 @@ _flag(
     flags.DEFINE_enum,
     "optimizer",
     "adam",
-    ["adam", "sgd"],
+    OPTIMIZERS,
     "The model's Adam, or plain SGD on upstream's schedule.",
 )
 COMMAND.precision_flags()

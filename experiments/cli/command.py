@@ -122,7 +122,7 @@ class Command:
             flags.DEFINE_enum,
             "precision",
             "float32",
-            ["float32", "mixed_bfloat16", "mixed_float16"],
+            runtime.PRECISIONS,
             "Mixed precision is meant for accelerators. It keeps the sensitive steps in float32.",
         )
         self.flag(flags.DEFINE_bool, "jit", False, "Compile the step with XLA (slow on a CPU).")

@@ -8,6 +8,11 @@ from typing import Any
 from experiments.cli.errors import UserError
 
 
+def _items(text: str) -> list[str]:
+    """Splits at the commas that lie outside brackets."""
+    return [item for item in re.split(r",(?![^\[(]*[\])])", text) if item.strip()]
+
+
 def _value(text: str) -> Any:
     text = text.strip().strip("'\"")
     if text[:1] in ("[", "(") and text[-1] in "])":
@@ -25,14 +30,23 @@ def _value(text: str) -> Any:
 def parse_overrides(flag: str, text: str | None) -> dict[str, Any]:
     """Reads `a=1,b=true,c=[2,3]`."""
     settings = {}
-    for item in re.split(r",(?![^\[(]*[\])])", text or ""):
-        if not item.strip():
-            continue
+    for item in _items(text or ""):
         name, _, value = (part.strip() for part in item.partition("="))
         if not value:
             raise UserError(f"--{flag} takes name=value,name=value; got {item!r}.")
         settings[name] = _value(value)
     return settings
+
+
+def parse_values(flag: str, text: str) -> tuple[str, list[Any]]:
+    """Reads `a=1,2,3` or `c=[2,3],[4]`."""
+    name, _, values = text.partition("=")
+    if not _items(values) or "=" in values:
+        raise UserError(
+            f"--{flag} takes one setting and its values, as in mask_gamma=3,6,12; got {text!r}. "
+            "Repeat the flag for a second setting."
+        )
+    return name.strip(), [_value(item) for item in _items(values)]
 
 
 def check_names(flag: str, settings: Iterable[str], known: Collection[str]) -> None:

@@ -15,6 +15,8 @@ from pathlib import Path
 
 from experiments.cli.errors import UserError
 
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+
 _PACKAGES = ("capsules", "data")
 
 

@@ -1,105 +1,158 @@
-"""Trains and measures the variants of a study, and sets them side by side."""
+"""Trains and measures the variants of a study, and writes its rows, its table and its plot."""
 
 import dataclasses
 from collections.abc import Sequence
 
 import data
-from experiments.cli.errors import UserError
-from experiments.reporting.tables import Table, aligned, differences
+from capsules import SparseCaps
+from experiments.cli.errors import UserError, note
+from experiments.families.registry import family_for
+from experiments.probing import plots
+from experiments.reporting.tables import aligned, differences
+from experiments.research import spreads
 from experiments.research.layer_measures import measure_layers
-from experiments.research.series import Series
-from experiments.research.variants import FAITHFUL_TINY, STUDIES, Variant
-from experiments.runs.folders import RUNS_ROOT
+from experiments.research.studies import Study
+from experiments.research.variants import Variant
 from experiments.runs.images import open_images
 from experiments.runs.run import Run
 from experiments.scoring.classifiers import Classifier
 from experiments.scoring.evaluation import Evaluator, Row
-from experiments.scoring.protocols import Protocols, Sampling
+from experiments.scoring.protocols import GENERATED, Protocols, Sampling, can_transform
 from experiments.storage import files, outputs
-from experiments.training.trainer import trained
+from experiments.training.planning import plan_run
+from experiments.training.request import Request
+from experiments.training.trainer import Diverged, trained
 
-_PROTOCOLS = ("mnist", "affine")
-_LAYER_COLUMNS = {
-    "Routing entropy": ("routing_entropy", "{:.2f}"),
-    "Dead": ("dead_capsules", "{}"),
-    "Least wins": ("least_wins", "{:.2%}"),
-    "Gradient": ("gradient_norm", "{:.2g}"),
-}
-_SHOWN = {"depth": ("Routing entropy", "Dead", "Gradient"), "band": ("Dead", "Least wins")}
+_LAYER_IMAGES = 10_000
+_MOST_UNSAVED_STEPS = 1000
 
 
-def compare(series: Series, studies: Sequence[str]) -> None:
-    folder = files.normalise(series.output or files.join(RUNS_ROOT, f"study-{series.preset}"))
-    # More seeds or steps are the same job: the runs keep every row that they have had.
-    job = outputs.Job("study", choices={"preset": series.preset, "dataset": series.dataset})
-    paths = {
-        name: outputs.check_file(files.join(folder, f"{name}.json"), job, [".json"])
-        for name in studies
-    }
-    seeds, tables = series.seeds, []
-    for name, path in paths.items():
-        rows = [_row(variant, seed, folder, series) for variant in STUDIES[name] for seed in seeds]
-        outputs.write_json(path, job, rows)
-        settings = differences({row["variant"]: row for row in rows[:: len(seeds)]})
-        tables.append(f"{path}:\n{aligned(table(name, rows))}{settings}")
-    print("", *tables, sep="\n\n")
-    print("\nAccuracy is in per cent, and affine is on generated affine MNIST.")
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """How the studies of one command are run.
 
+    Attributes:
+        base: What each run is asked for, unless its variant says otherwise.
+        folder: It takes the runs and the results.
+        job: More seeds, values or steps are the same job: the runs keep every row they have had.
+        protocols: By default, those that suit each run's images.
+    """
 
-def _row(variant: Variant, seed: int, folder: str, series: Series) -> Row:
-    request = dataclasses.replace(
-        series.request(variant.mode, seed),
-        hparams=(FAITHFUL_TINY if series.preset == "tiny" else {}) | variant.hparams,
-        save_step=series.max_steps and max(1, series.max_steps // 3),
-        run_dir=files.join(folder, f"{variant.folder}-seed{seed}"),
-    )
-    run = trained(request)
-    if run.progress.step != series.max_steps:
-        raise UserError(
-            f"{run.folder} is at step {run.progress.step}, past --max_steps={series.max_steps}. "
-            "Raise that, or choose another --output."
+    base: Request
+    seeds: Sequence[int]
+    sampling: Sampling
+    folder: str
+    job: outputs.Job
+    protocols: Sequence[str] = ()
+
+    def carry_out(self, studies: Sequence[Study]) -> None:
+        names = [f"{study.name}.{kind}" for study in studies for kind in ("json", "csv", "png")]
+        output = outputs.Folder(self.folder, self.job, names).checked()
+        for study in studies:
+            for variant in study.variants:
+                self._check(study, variant)
+        reports = [self._report(study, output) for study in studies]
+        print("", *reports, sep="\n\n")
+
+    def _request(self, study: Study, variant: Variant, seed: int) -> Request:
+        request = dataclasses.replace(self.base, seed=seed, **variant.flags)
+        mode, size = request.mode or "sparse", str(request.preset)
+        preset = family_for(mode, size).modes[mode].presets[size]
+        steps = request.max_steps or preset.max_steps
+        # Where the schedule spans the run, an extended run is not the equal of a new one.
+        name = variant.folder + f"-{steps}steps" * preset.spans_run
+        return dataclasses.replace(
+            request,
+            mode=mode,
+            hparams=(study.tiny_hparams if size == "tiny" else {}) | variant.hparams,
+            max_steps=steps,
+            save_step=min(_MOST_UNSAVED_STEPS, max(1, steps // 3)),
+            run_dir=files.join(
+                self.folder, f"{name}-seed{seed}" + "-validate" * bool(request.validate)
+            ),
         )
-    name = f"{variant.features}-{series.train_size}-{series.test_size}-step-{run.progress.step}"
-    path = run.path("evaluation", f"study-{name}.json")
-    if not files.exists(path) or "chance" not in files.read_json(path):
-        files.write_json(path, _measure(run, variant.features, series))
-    return {"variant": variant.name, "settings": variant.settings} | files.read_json(path)
 
+    def _check(self, study: Study, variant: Variant) -> None:
+        """Finds a wrong value before the others have spent their hours."""
+        try:
+            plan = plan_run(self._request(study, variant, self.seeds[0]))
+            if variant.features == "masked" and not plan.config.new_model().sparse_masks():
+                raise UserError("This model has no mask.")
+            protocols = self._protocols(plan.source, plan.config.preprocessing)
+            for name in self._names(protocols):
+                protocols.task(name)
+        except UserError as error:
+            raise UserError(f"{variant.name}: {error}") from error
 
-def _measure(run: Run, features: str, series: Series) -> Row:
-    source, preprocessing = open_images(run)
-    sampling = Sampling(series.train_size, series.test_size)
-    protocols = Protocols(source, preprocessing, sampling, allow_real=False)
-    # Codes differ in scale between variants, and upstream chose its γ for one of them.
-    evaluator = Evaluator(run, source, Classifier(gamma="scale"))
-    scored = {
-        name: next(evaluator.results(protocols.task(name), [features])).row() for name in _PROTOCOLS
-    }
-    # Capsules specialise by position, so only shifted digits show whether all of them are used.
-    count = scored["mnist"]["test_size"]
-    shifted = data.training_batches(source.test, preprocessing, batch_size=count, seed=0)
-    return {
-        **run.provenance(),
-        **{
-            name: scored["mnist"][name]
-            for name in ("train_size", "test_size", "reconstruction_error")
-        },
-        "accuracy": {name: row["accuracy"] for name, row in scored.items()},
-        "chance": {name: row["chance"] for name, row in scored.items()},
-        "layers": measure_layers(run.model, next(iter(shifted))["images"].numpy()),
-    }
+    def _protocols(self, source: data.Source, preprocessing: data.Preprocessing) -> Protocols:
+        return Protocols(source, preprocessing, self.sampling, allow_real=False)
 
+    def _names(self, protocols: Protocols) -> Sequence[str]:
+        is_warpable = can_transform(protocols.source, protocols.preprocessing)
+        return self.protocols or (("mnist", "affine") if is_warpable else protocols.defaults())
 
-def table(study: str, rows: Sequence[Row]) -> Table:
-    """One line for each run. A cell of layer measures lists them from the lowest layer."""
-    shown = _SHOWN.get(study, ("Routing entropy", "Dead"))
-    lines = [["Variant", "Seed", *rows[0]["accuracy"], "Error", *shown]]
-    for row in rows:
-        line = [row["variant"], str(row["seed"])]
-        line += [f"{100 * accuracy:.1f}" for accuracy in row["accuracy"].values()]
-        line.append(f"{row['reconstruction_error']:.1f}")
-        for key, form in (_LAYER_COLUMNS[name] for name in shown):
-            line.append(", ".join(form.format(layer[key]) for layer in row["layers"]))
-        lines.append(line)
-    chance = [f"{100 * share:.1f}" for share in rows[0]["chance"].values()]
-    return [*lines, ["chance", "–", *chance, *["–"] * (1 + len(shown))]]
+    def _report(self, study: Study, output: outputs.Folder) -> str:
+        seeds = self.seeds
+        rows = [self._row(study, variant, seed) for variant in study.variants for seed in seeds]
+        scored = [row for row in rows if "accuracy" in row]
+        if not scored:
+            raise UserError("Every run diverged. Try a lower learning_rate.")
+        with output.filling() as draft, plots.styled():
+            stem = files.join(draft, study.name)
+            files.write_json(f"{stem}.json", rows)
+            files.write_csv(f"{stem}.csv", spreads.sheet(rows))
+            plots.save(spreads.figure(study, rows), draft, f"{study.name}.png")
+        stem = files.join(self.folder, study.name)
+        first_seeds = {row["variant"]: row for row in scored[::-1]}
+        settings = differences(dict(reversed(first_seeds.items())))
+        is_warped = {"paper", "affine", "strict"} & {key for r in scored for key in r["accuracy"]}
+        return (
+            f"{aligned(spreads.table(study, rows))}{settings}\n\n"
+            f"Accuracy is in per cent, as the mean{' ± standard deviation' * bool(seeds[1:])} over "
+            f"the seeds, on {scored[0]['trained_on']}."
+            + f" Transformed digits are {GENERATED}."
+            * bool(is_warped)
+            + f"\nThe table is {stem}.csv, its plot {stem}.png, and each run's row is in "
+            f"{stem}.json."
+        )
+
+    def _row(self, study: Study, variant: Variant, seed: int) -> Row:
+        request = self._request(study, variant, seed)
+        row = {"variant": variant.name, "settings": variant.settings}
+        try:
+            run = trained(request)
+        except Diverged as error:  # That is a result too, and the other runs go on.
+            note(f"{variant.name}, seed {seed}: {error}")
+            return row | {"run": request.run_dir, "seed": seed, "diverged": str(error)}
+        if run.progress.step != (wanted := request.max_steps):
+            raise UserError(
+                f"{run.folder} is at step {run.progress.step}, past --max_steps={wanted}. "
+                "Raise that, or choose another --output."
+            )
+        sizes = self.sampling.train_size, self.sampling.test_size
+        parts = [variant.features, *self.protocols, *sizes]
+        path = run.path("evaluation", f"study-{'-'.join(map(str, parts))}-step-{wanted}.json")
+        if not files.exists(path) or "chance" not in files.read_json(path):
+            files.write_json(path, self._measure(run, variant.features))
+        return row | files.read_json(path)
+
+    def _measure(self, run: Run, features: str) -> Row:
+        source, preprocessing = open_images(run)
+        protocols = self._protocols(source, preprocessing)
+        # Codes differ in scale between variants, and upstream chose its γ for one of them.
+        evaluator = Evaluator(run, source, Classifier(gamma="scale"))
+        scored = {
+            name: next(evaluator.results(protocols.task(name), [features])).row()
+            for name in self._names(protocols)
+        }
+        first = next(iter(scored.values()))
+        kept = ("train_size", "test_size", "reconstruction_error")
+        row = run.provenance() | {name: first[name] for name in kept if name in first}
+        row["accuracy"] = {name: each["accuracy"] for name, each in scored.items()}
+        row["chance"] = {name: each["chance"] for name, each in scored.items()}
+        if type(run.model) is SparseCaps and run.model.can_decode:
+            # Capsules specialise by position, so only shifted digits show whether all are used.
+            count = min(first["test_size"], _LAYER_IMAGES)
+            shifted = data.training_arrays(source.test, preprocessing, batch_size=count, seed=0)
+            row["layers"] = measure_layers(run.model, next(shifted)["images"])
+        return row

@@ -1,4 +1,4 @@
-"""What the runs of a reproduction or of a study have in common. The fields are flags."""
+"""What the runs of a reproduction have in common. The fields are flags."""
 
 import dataclasses
 from collections.abc import Sequence

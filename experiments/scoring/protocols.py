@@ -12,6 +12,7 @@ from data.source import Family
 from experiments.cli.errors import UserError
 
 MNIST_PROTOCOLS = ("mnist", "paper", "affine", "strict")
+PROTOCOLS = (*MNIST_PROTOCOLS, "own", "right_angles", "rotated")
 GENERATED = "generated affine MNIST"
 AFFINE_SIZE = (40, 40)
 

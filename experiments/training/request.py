@@ -5,6 +5,7 @@ from typing import Any
 
 from experiments.runs.choices import ReadingChoice
 
+OPTIMIZERS = ("adam", "sgd")
 DEFAULTS: dict[str, Any] = {
     "mode": "sparse",
     "preset": "paper",

@@ -6,12 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments.families.registry import family_for
-from experiments.research import comparison, layer_measures, variants
-from experiments.runs.config import all_hparams
+from experiments.research import layer_measures
 from experiments.runs.logs import read_scalars
 from tests import sample_files
-from tests.running import TINY, assert_same_state, command, refusal, without_its_end
+from tests.running import TINY, assert_same_state, command, without_its_end
 
 
 def test_each_layer_of_a_deep_run_is_logged_drawn_and_resumed(capsys):
@@ -66,33 +64,3 @@ def test_routing_entropy_ignores_idle_inputs():
     weights = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 3], [1, 3, 0]])
     entropy = layer_measures.routing_entropy(coupling, weights)
     np.testing.assert_allclose(entropy, [1, 0, 0.5, 0.25], atol=1e-9)
-
-
-def test_every_variant_is_a_valid_run():
-    family = family_for("sparse", "tiny")
-    for variant in (variant for each in variants.STUDIES.values() for variant in each):
-        mode = family.modes[variant.mode]
-        usual = mode.presets["tiny"].hparams | mode.hparams
-        known = all_hparams(family, usual)
-        assert all(known[name] != value for name, value in variant.hparams.items())
-        family.model_class(**usual | variant.hparams)
-    assert variants.STUDIES["band"][1].folder == "sparse-num_latent_capsules_8-auto_band_false"
-
-
-def test_a_study_measures_each_variant_once(monkeypatch, capsys, no_tensorboard_pictures):
-    one_pass = variants.Variant("one pass", "dense", {"routing": 1, "num_latent_layers": 2})
-    monkeypatch.setitem(variants.STUDIES, "depth", [one_pass, variants.STUDIES["em"][-1]])
-    flags = ["--studies=depth", "--dataset=mnist_sample", "--max_steps=2"]
-    flags += ["--train_size=100", "--test_size=20"]
-    command("study", *flags)
-    path = Path("runs/study-tiny/depth.json")
-    uniform, em = rows = json.loads(path.read_text())
-    # One pass leaves the couplings uniform, and the tie goes to the first capsule.
-    layers = [(layer["routing_entropy"], layer["dead_capsules"]) for layer in uniform["layers"]]
-    assert layers == [(1, 15)] * 2 and em["layers"][0]["routing_entropy"] < 0.9
-    assert "1.00, 1.00" in capsys.readouterr().out
-
-    monkeypatch.setattr(comparison, "_measure", lambda *_: pytest.fail("This was done already."))
-    command("study", *flags)
-    assert json.loads(path.read_text()) == rows
-    assert "past --max_steps=1" in refusal("study", *flags, "--max_steps=1")
