@@ -1,8 +1,8 @@
 """Draws the paper's figures for a run, and measures its equivariance.
 
 Reconstructions, each capsule's own drawing, ranked support, sweeps of the top capsule's atoms,
-win frequencies and boosts, classes by capsule, and, for digits, accuracy by transform.
-Some families add figures and measures of their own.
+win frequencies and boosts, classes by capsule, and, for digits, accuracy by transform and
+what the decoder draws from moved codes. Some families add figures and measures of their own.
 """
 
 from absl import flags

@@ -138,9 +138,9 @@ def save_animation(sweeps: np.ndarray, path: str) -> None:
         )
 
 
-def ranked_support(supports: Mapping[str, np.ndarray]) -> Figure:
+def ranked_support(supports: Mapping[str, np.ndarray], counted: str) -> Figure:
     """One panel for each [N, L]: the share of the support at each rank, and its spread."""
-    figure = Figure(figsize=(0.8 + 3.4 * len(supports), 3))
+    figure = Figure(figsize=(0.8 + 3.4 * len(supports), 3.2))
     panels = figure.subplots(1, len(supports), sharey=True, squeeze=False)[0]
     for axes, (name, support) in zip(panels, supports.items(), strict=True):
         shares = 100 * -np.sort(-support / support.sum(axis=1, keepdims=True), axis=1)
@@ -151,11 +151,16 @@ def ranked_support(supports: Mapping[str, np.ndarray]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     panels[0].set_ylabel("routing support, %\n(median, 10th to 90th percentile)")
     panels[-1].legend()
+    figure.suptitle(textwrap.fill(f"Over {counted}", 50 * len(supports)), size=9)
     return figure
 
 
 def lifetime_sparsity(
-    steps: np.ndarray, frequency: np.ndarray, boost: np.ndarray, band: tuple[float, float]
+    steps: np.ndarray,
+    frequency: np.ndarray,
+    boost: np.ndarray,
+    band: tuple[float, float],
+    counted: str,
 ) -> Figure:
     """Win frequencies and boosts, both [steps, L], with one line for each capsule."""
     figure = Figure(figsize=(8, 3))
@@ -171,7 +176,7 @@ def lifetime_sparsity(
         [t for t in (0, 0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1) if t <= left.get_ylim()[1]]
     )
     left.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    figure.suptitle("Lifetime sparsity, one line for each capsule")
+    figure.suptitle(f"One line for each capsule, over {counted}")
     return figure
 
 

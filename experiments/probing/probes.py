@@ -67,13 +67,3 @@ def atom_sweeps(model: ImageModel, outputs: Outputs, index: int, steps: int) -> 
     return model.decode(masked.reshape(-1, *latent.shape[1:])).reshape(
         atoms, steps, *model.image_shape
     )
-
-
-def sweep_smoothness(sweeps: np.ndarray) -> float:
-    """The mean cosine between successive changes along sweeps [..., steps, H, W, C].
-
-    It is 1 where the picture keeps changing in the same way, and 0 for unrelated changes.
-    """
-    changes = np.diff(sweeps.reshape(-1, sweeps.shape[-4], np.prod(sweeps.shape[-3:])), axis=1)
-    changes /= np.maximum(np.linalg.norm(changes, axis=2, keepdims=True), 1e-12)
-    return float((changes[:, 1:] * changes[:, :-1]).sum(axis=2).mean())

@@ -25,7 +25,6 @@ DEFAULT_EXAMPLES = 1000
 _MEASURES = "equivariance.json"
 _FILE_NAMES = ("*.png", "*.gif", _MEASURES)
 _SWEEP_COLUMNS, _SWEEP_FRAMES = 11, 21
-_SMOOTHNESS_IMAGES = 20
 _LABELS_PER_EXAMPLE = 10
 _TRANSFORMS = {
     "rotation, degrees": (("degrees",), np.linspace(-45, 45, 7)),
@@ -67,6 +66,7 @@ def subject_of(run: Run, images: ImageChoice, examples: int) -> Subject:
         name=run.config.mode,
         step=run.progress.step,
         model=run.model,
+        untrained_model=dataclasses.replace(run.config, precision="float32").untrained_model,
         source=source,
         stored=stored,
         preprocessing=preprocessing,
@@ -94,19 +94,18 @@ def draw_all(
 
 def _draw_run(run: Run, subject: Subject, folder: str) -> dict[str, Any]:
     """Draws what the model's declarations allow, and its family's own. Returns the measures."""
-    model, measures = run.model, {}
+    model = run.model
     if "reconstruction" in model.activation_names:
         _draw_reconstructions(subject, folder)
     if probes.draws_capsules(model):
         _draw_each_capsule(subject, folder)
-        measures["sweep_smoothness"] = smoothness = _draw_sweeps(subject, folder)
-        subject.remark(f"smoothness of the sweeps, from 0 to 1: {smoothness:.2f}")
+        _draw_sweeps(subject, folder)
     if masks := model.sparse_masks():
         _draw_classes(subject, folder)
         curves = read_scalars(run.path("logs"))
         for suffix, mask in masks.items():
-            _draw_lifetime(curves, subject.step, suffix, mask, folder)
-    return measures | run.config.family.draw(subject, folder)
+            _draw_lifetime(curves, subject, suffix, mask, folder)
+    return run.config.family.draw(subject, folder)
 
 
 def _draw_comparison(runs: Sequence[Run], subjects: Sequence[Subject], folder: str) -> None:
@@ -116,7 +115,8 @@ def _draw_comparison(runs: Sequence[Run], subjects: Sequence[Subject], folder: s
     for subject in subjects:
         supports |= probes.supports_by_layer(subject.model, subject.outputs, subject.caption)
     if supports:
-        plots.save(plots.ranked_support(supports), folder, "ranked_support.png")
+        counted = " and ".join(dict.fromkeys(subject.counted for subject in subjects))
+        plots.save(plots.ranked_support(supports, counted), folder, "ranked_support.png")
     curves = dict(
         _accuracy_curves(run, subject)
         for run, subject in zip(runs, subjects, strict=True)
@@ -124,7 +124,7 @@ def _draw_comparison(runs: Sequence[Run], subjects: Sequence[Subject], folder: s
     )
     if curves:
         amounts = {kind: values for kind, (_, values) in _TRANSFORMS.items()}
-        title = f"Accuracy on {len(subjects[0].images):,} MNIST digits, warped in one way at a time"
+        title = f"Accuracy on {subjects[0].which_images}, warped in one way at a time"
         figure = plots.accuracy_curves(amounts, curves, title)
         plots.save(figure, folder, "accuracy_by_transform.png")
 
@@ -155,47 +155,57 @@ def _draw_each_capsule(subject: Subject, folder: str) -> None:
     plots.save(figure, folder, "each_capsule.png")
 
 
-def _draw_sweeps(subject: Subject, folder: str) -> float:
+def _draw_sweeps(subject: Subject, folder: str) -> None:
     sweep = functools.partial(probes.atom_sweeps, subject.model, subject.outputs)
     index = int(subject.shown()[len(subject.shown()) // 3])
     sweeps, capsule = sweep(index, _SWEEP_COLUMNS), probes.top_capsule(subject.outputs)[index]
     figure = plots.image_grid(
         sweeps,
-        f"Each atom of capsule {capsule}, moved by standard deviations ({subject.caption})",
+        f"Each atom of capsule {capsule} ({subject.caption}), moved by its standard\n"
+        f"deviations over {subject.counted}",
         [f"atom {atom}" for atom in range(len(sweeps))],
         [f"{amount:+.1f}" for amount in np.linspace(-3, 3, _SWEEP_COLUMNS)],
     )
     plots.save(figure, folder, "atom_sweeps.png")
     frames = sweep(index, _SWEEP_FRAMES)
     plots.save_animation(frames, files.join(folder, "atom_sweeps.gif"))
-    smoothness = [
-        probes.sweep_smoothness(sweep(index, _SWEEP_COLUMNS))
-        for index in range(min(_SMOOTHNESS_IMAGES, len(subject.images)))
-    ]
-    return round(float(np.mean(smoothness)), 4)
+
+
+def _as_in_training(preprocessing: data.Preprocessing) -> str:
+    if preprocessing.shift:
+        return f"shifted by up to {preprocessing.shift} pixels"
+    return "cropped at random" if preprocessing.crop else "not shifted"
 
 
 def _draw_classes(subject: Subject, folder: str) -> None:
+    """Capsules specialise by position too, so moved images have a figure of their own."""
     labels, names = subject.stored.labels, subject.source.class_names
     if labels is None or names is None:
         return
-    capsules = subject.outputs["support"].shape[1]
-    counts = np.zeros((len(names), capsules), int)
-    for objects in labels.reshape(len(labels), -1).T:
-        np.add.at(counts, (objects, probes.top_capsule(subject.outputs)), 1)
-    figure = plots.count_matrix(
-        counts,
-        f"Which capsule wins each class ({subject.caption})",
-        ("class", names),
-        ("top capsule", [str(capsule) for capsule in range(capsules)]),
-    )
-    plots.save(figure, folder, "classes_by_capsule.png")
+    views = {"classes_by_capsule": (subject.counted, labels, subject.outputs)}
+    if (preprocessing := subject.preprocessing).shift or preprocessing.crop:
+        stream = data.training_arrays(subject.stored, preprocessing, batch_size=len(labels), seed=0)
+        batch, counted = next(stream), f"{subject.which_images}, {_as_in_training(preprocessing)}"
+        moved = probes.outputs_of(subject.model, batch["images"])
+        views["classes_by_capsule_shifted"] = (counted, batch["labels"], moved)
+    capsules = [str(capsule) for capsule in range(subject.outputs["support"].shape[1])]
+    for name, (counted, classes, found) in views.items():
+        counts = np.zeros((len(names), len(capsules)), int)
+        for objects in classes.reshape(len(classes), -1).T:
+            np.add.at(counts, (objects, probes.top_capsule(found)), 1)
+        title = f"Which capsule wins each class ({subject.caption})\n{counted}"
+        figure = plots.count_matrix(counts, title, ("class", names), ("top capsule", capsules))
+        plots.save(figure, folder, f"{name}.png")
 
 
 def _draw_lifetime(
-    curves: dict[str, dict[int, float]], last: int, suffix: str, mask: SparseMask, folder: str
+    curves: dict[str, dict[int, float]],
+    subject: Subject,
+    suffix: str,
+    mask: SparseMask,
+    folder: str,
 ) -> None:
-    steps = sorted(step for step in curves.get("boost/capsule_00", ()) if step <= last)
+    steps = sorted(step for step in curves.get("boost/capsule_00", ()) if step <= subject.step)
     if not steps:
         return
     frequency, boost = (
@@ -208,7 +218,8 @@ def _draw_lifetime(
         for name in (f"win_frequency{suffix}", f"boost{suffix}")
     )
     band = mask.target_min_freq, mask.target_max_freq
-    figure = plots.lifetime_sparsity(np.array(steps), frequency, boost, band)
+    counted = f"the training batches, {_as_in_training(subject.preprocessing)}"
+    figure = plots.lifetime_sparsity(np.array(steps), frequency, boost, band, counted)
     plots.save(figure, folder, f"lifetime_sparsity{suffix}.png")
 
 
@@ -222,14 +233,8 @@ def _accuracy_curves(run: Run, subject: Subject) -> tuple[str, dict[str, np.ndar
         _, svm, _ = evaluator.fitted("latent", subject.preprocessing.apply(labelled))
         name = f"{subject.caption}, SVM on {len(labelled):,} labels"
 
-    digits = subject.stored.read(slice(None))
-
     def accuracy(fields: Sequence[str], amount: float) -> float:
-        identity = data.AffineTransforms(*np.array([0.0, 0, 1, 1, 0, 0]))
-        images = data.warp(
-            digits, dataclasses.replace(identity, **dict.fromkeys(fields, np.array(amount)))
-        )
-        images = 1 - images if subject.preprocessing.invert else images
+        images = subject.warped(amount, *fields)
         (found,) = run.model.activations(images, ["latent" if svm else "scores"]).values()
         scores = svm(found.reshape(len(images), -1)) if svm else found
         return float(np.mean(scores.argmax(axis=1) == subject.stored.labels))

@@ -16,8 +16,10 @@ _EXPLANATIONS = {
     "Images": "Generated affine MNIST follows affNIST's recipe, but is not affNIST.",
     "Differences": "The settings in which the runs differ. A run is named by its mode and seed.",
     "Reconstruction error": "Squared error summed over the pixels of a test image.",
-    "Equivariance": "How evenly a picture changes as one atom moves (1 at best), and how well a "
-    "linear map of the top capsule recovers each parameter of a digit's transform.",
+    "Consistent moves": "One parameter of a centred digit changes. This is the cosine between its "
+    "code's move and the other digits' mean move: 1 if all move alike, and 0 if unrelated.",
+    "Drawn changes": "A digit's code is moved by the other digits' mean move. This is the share of "
+    "the true change in its pixels that the decoder then draws.",
 }
 
 

@@ -109,14 +109,18 @@ def protocol_table(rows: Sequence[Row]) -> Table:
     return [["Protocol", "Fitted on", "Scored on"], *map(list, lines)]
 
 
-def equivariance_table(measures: dict[str, Row]) -> Table:
-    measured = {name: row for name, row in measures.items() if "linear_recovery_r2" in row}
-    parameters = list(next(iter(measured.values()))["linear_recovery_r2"]) if measured else []
-    table = [["Model", "Smoothness", *(f"R² {name.replace('_', ' ')}" for name in parameters)]]
-    for name, row in measured.items():
-        values = [row["sweep_smoothness"], *row["linear_recovery_r2"].values()]
-        table.append([name, *(f"{value:.2f}" for value in values)])
-    return table
+def equivariance_table(measures: dict[str, Row], kind: str) -> Table:
+    """One kind of measure for each model that has it, and the controls of the first."""
+    found = {name: row["equivariance"] for name, row in measures.items() if "equivariance" in row}
+    if not found:
+        return []
+    first = next(iter(found.values()))
+    lines = {name: each["codes"][kind] for name, each in found.items()}
+    lines |= {f"control: {_CONTROLS[name]}": first[name][kind] for name in ("untrained", "pixels")}
+    return [
+        [kind.capitalize(), *(name.replace("_", " ") for name in first["codes"][kind])],
+        *([name, *(f"{value:z.2f}" for value in line.values())] for name, line in lines.items()),
+    ]
 
 
 def all_tables(results: dict[str, Any]) -> dict[str, Table]:
@@ -126,7 +130,8 @@ def all_tables(results: dict[str, Any]) -> dict[str, Table]:
         "Images": protocol_table(results["rows"]),
         "Differences": differences_table(runs_in(results["rows"])),
         "Reconstruction error": reconstruction_table(results["rows"]),
-        "Equivariance": equivariance_table(results["equivariance"]),
+        "Consistent moves": equivariance_table(results["equivariance"], "consistency"),
+        "Drawn changes": equivariance_table(results["equivariance"], "drawn"),
     }
 
 

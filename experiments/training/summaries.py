@@ -118,7 +118,7 @@ class Summaries:
                 pictures["input_then_each_capsule"] = plots.mosaic(np.hstack([inputs, alone]))
             if self._masks:
                 supports = probes.supports_by_layer(self._model, outputs, f"step {step}")
-                chart = plots.ranked_support(supports)
+                chart = plots.ranked_support(supports, f"{len(images)} images, not shifted")
                 pictures["ranked_routing_support"] = plots.to_pixels(chart)
             for name, picture in pictures.items():
                 tf.summary.image(name, picture[None])

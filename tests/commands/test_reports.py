@@ -4,12 +4,9 @@ import contextlib
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
-from experiments.families.sparse.measures import linear_recovery
-from experiments.probing import probes
 from experiments.reporting import gallery
 from experiments.reporting.page import write_report
 from experiments.scoring import evaluation
@@ -35,7 +32,7 @@ def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch
     }
     page = (folder / "report.html").read_text()
     assert all(f"<td>{100 * row['accuracy']:.2f} ±" in page for row in rows)
-    assert page.count('src="data:image/') == page.count("src=") == 8 and "90.12" in page
+    assert page.count('src="data:image/') == page.count("src=") == 10 and "90.12" in page
     assert page.count("<figcaption>") == page.count("data:image/gif") == 1
 
     for owner, name in ((evaluation.Evaluator, "results"), (gallery, "draw_all")):
@@ -56,19 +53,6 @@ def test_figures_take_their_sizes_from_the_model():
     }
     with Image.open("figures/atom_sweeps.gif") as animation:
         assert animation.width / animation.height == pytest.approx((2 * 42 + 2) / (2 * 18 + 2))
-
-
-def test_the_measures_tell_equivariant_codes_from_others():
-    rng = np.random.default_rng(0)
-    parameters, winners = rng.normal(size=(600, 2)), rng.integers(0, 2, 600)
-    latent = rng.normal(size=(600, 2, 3))
-    latent[:, 0, 0], latent[:, 1, 2] = parameters[:, 0], -parameters[:, 0]
-    outputs = {"latent": latent, "mask": np.ones((600, 2)), "support": np.eye(2)[winners]}
-    np.testing.assert_allclose(linear_recovery(outputs, parameters), [1, 0], atol=0.06)
-
-    fade = np.linspace(0, 1, 5)[:, None, None, None] * rng.random((4, 4, 1))
-    assert probes.sweep_smoothness(fade) == pytest.approx(1)
-    assert probes.sweep_smoothness(fade[[0, 1, 0, 1]]) == pytest.approx(-1)
 
 
 def test_text_in_the_report_stays_text():

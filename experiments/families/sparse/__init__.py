@@ -54,6 +54,7 @@ class Sparse(Family):
         return 0.1 if model.stack.is_squashed else "scale"  # Upstream chose it for such codes.
 
     def draw(self, subject: Subject, folder: str) -> dict[str, Any]:
-        from experiments.families.sparse import measures
+        from experiments.families.sparse import equivariance
 
-        return measures.recover_transforms(subject) if subject.can_transform else {}
+        is_measurable = subject.can_transform and subject.model.can_decode
+        return equivariance.measure(subject, folder) if is_measurable else {}

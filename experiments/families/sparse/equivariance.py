@@ -1,50 +1,77 @@
-"""The paper's test of equivariance: whether a transform can be read from the top capsule."""
+"""The paper's claim of equivariance, put to a model and two controls one parameter at a time."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
-from sklearn.metrics import r2_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from matplotlib.figure import Figure
+from tabulate import tabulate
 
-import data
-from experiments.probing import streaming
-from experiments.probing.probes import top_capsule
-from experiments.probing.streaming import Outputs
+from capsules.base import ImageModel
+from experiments.probing import plots, streaming
+from experiments.probing.equivariance import Change
 from experiments.probing.subject import Subject
 
-_WARPS = 10  # Of each digit.
-_LEAST_WINS = 100
+# From and to: the middle half of affNIST's ranges, and two pixels. Both ends are equally far from
+# the digit itself, so the blur of resampling is no part of the change.
+CHANGES = {
+    "degrees": (-10, 10),
+    "shear": (-0.1, 0.1),
+    "row_scale": (0.9, 1.1),
+    "column_scale": (0.9, 1.1),
+    "row_shift": (-1, 1),
+    "column_shift": (-1, 1),
+}
+_SHOWN = (2, 4, 7)  # Among the examples of each class.
 
 
-def recover_transforms(subject: Subject) -> dict[str, Any]:
-    warped = data.affine_digits(subject.stored, seed=0, passes=_WARPS)
-    images = subject.preprocessing.apply(warped)
-    outputs = streaming.encode(subject.model, images, ["latent", "mask", "support"])
-    parameters = dataclasses.asdict(warped.transforms)
-    scores = linear_recovery(outputs, np.stack(list(parameters.values()), axis=1))
-    named = {name: round(float(score), 4) for name, score in zip(parameters, scores, strict=True)}
-    listed = ", ".join(f"{name} {score:.2f}" for name, score in named.items())
-    subject.remark(f"R² of a linear map from the top capsule: {listed}")
-    return {"linear_recovery_r2": named}
+def measure(subject: Subject, folder: str) -> dict[str, Any]:
+    """{"equivariance": {code: {measure: {parameter: value}}}}, and a figure of the drawings."""
+    untrained, shown = subject.untrained_model(), subject.shown()[list(_SHOWN)]
+    found: dict[str, dict[str, dict[str, float]]] = {}
+    pictures = []
+    for parameter, ends in CHANGES.items():
+        images = np.stack([subject.warped(amount, parameter) for amount in ends])
+        changes = {
+            "codes": _of_model(subject.model, images),
+            "untrained": _of_model(untrained, images),
+            "pixels": _of_pixels(images),
+        }
+        for name, change in changes.items():
+            scores = found.setdefault(name, {"consistency": {}, "drawn": {}})
+            scores["consistency"][parameter] = round(change.consistency(), 4)
+            scores["drawn"][parameter] = round(change.drawn_share(), 4)
+        pictures.append(np.concatenate([images, changes["codes"].drawings])[:, shown])
+    plots.save(_figure(np.stack(pictures), subject.caption), folder, "moved_codes.png")
+    lines = [
+        [f"{kind}, {name}", *scores[kind].values()]
+        for kind in ("consistency", "drawn")
+        for name, scores in found.items()
+    ]
+    listed = tabulate(lines, ["", *CHANGES], tablefmt="plain", floatfmt=".2f")
+    subject.remark(f"equivariance on {subject.counted}, where 1 is perfect:\n{listed}")
+    return {"equivariance": found, "images": subject.counted}
 
 
-def linear_recovery(outputs: Outputs, parameters: np.ndarray) -> np.ndarray:
-    """R² [K] with which the top capsule's atoms give each of the parameters [N, K].
+def _of_model(model: ImageModel, images: np.ndarray) -> Change:
+    before, after = (streaming.activations(model, each, ["latent", "mask"]) for each in images)
+    latent = np.stack([before["latent"], after["latent"]])
+    return Change(images, latent, before["mask"], model.decode)
 
-    Each capsule has its own linear map, fitted on the even images that it wins and scored
-    on the odd ones. A capsule that wins too few predicts the mean.
-    """
-    winner = top_capsule(outputs)
-    atoms = outputs["latent"][np.arange(len(winner)), winner]  # [N, D]
-    is_fitted = np.arange(len(winner)) % 2 == 0
-    predicted = np.tile(parameters[is_fitted].mean(axis=0), (len(winner), 1))
-    for capsule in np.unique(winner):
-        wins = winner == capsule
-        if wins.sum() >= _LEAST_WINS:
-            linear = make_pipeline(StandardScaler(), RidgeCV(alpha_per_target=True))
-            linear.fit(atoms[wins & is_fitted], parameters[wins & is_fitted])
-            predicted[wins] = linear.predict(atoms[wins])
-    return r2_score(parameters[~is_fitted], predicted[~is_fitted], multioutput="raw_values")
+
+def _of_pixels(images: np.ndarray) -> Change:
+    """An image as its own code: what is alike in the changes before any model sees them."""
+    latent = images.reshape(2, images.shape[1], 1, -1)
+    mask = np.ones(latent.shape[1:3])
+    return Change(images, latent, mask, lambda codes: codes.reshape(images[0].shape).clip(0, 1))
+
+
+def _figure(pictures: np.ndarray, caption: str) -> Figure:
+    """`pictures` is [parameters, (before, after, drawn, moved), digits, H, W, C]."""
+    cells = pictures.swapaxes(1, 2).reshape(len(pictures), -1, *pictures.shape[3:])
+    return plots.image_grid(
+        cells,
+        "A digit before and after a change, drawn from its code before, and from that code\n"
+        f"moved as the other digits' codes move ({caption})",
+        [f"{name.replace('_', ' ')}\n{low:g} to {high:g}" for name, (low, high) in CHANGES.items()],
+        ["before", "after", "drawn", "moved"] * len(_SHOWN),
+    )
