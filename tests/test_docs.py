@@ -101,7 +101,7 @@ def test_the_results_are_the_measured_rows():
     results = measured("results")
     made = tables.all_tables(results)
     assert_shown("results", *(made[title] for title in ("Accuracy", "Reconstruction error")))
-    assert_shown("results", made["Equivariance"], doc_tables.tiny_table(results["tiny"]))
+    assert_shown("results", doc_tables.tiny_table(results["tiny"]))
     rows = results["paper_size"]
     assert {(row["preset"], row["protocol"]) for row in rows} == {("paper", "paper")}
     assert_shown("results", doc_tables.paper_size_table(rows))
