@@ -139,7 +139,8 @@ def aligned(lines: Sequence[Sequence[object]]) -> str:
     return tabulate(lines, tablefmt="plain", disable_numparse=True)
 
 
-def differences(runs: Mapping[str, Row]) -> str:
+def differences(runs: Mapping[str, Row], besides: Sequence[str] = ()) -> str:
     """To follow a table of these runs: the settings in which they differ, if there are any."""
-    lines = differences_table(runs)
+    heading, *others = differences_table(runs)
+    lines = [heading, *(line for line in others if line[0] not in besides)]
     return f"\n\nThe runs differ in:\n{aligned(lines)}" if lines[1:] else ""

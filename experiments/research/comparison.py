@@ -103,8 +103,9 @@ class Comparison:
             files.write_csv(f"{stem}.csv", spreads.sheet(rows))
             plots.save(spreads.figure(study, rows), draft, f"{study.name}.png")
         stem = files.join(self.folder, study.name)
-        first_seeds = {row["variant"]: row for row in scored[::-1]}
-        settings = differences(dict(reversed(first_seeds.items())))
+        settings = differences(
+            {row["variant"]: row for row in scored}, besides=["seed", *study.axes]
+        )
         is_warped = {"paper", "affine", "strict"} & {key for r in scored for key in r["accuracy"]}
         return (
             f"{aligned(spreads.table(study, rows))}{settings}\n\n"

@@ -105,8 +105,9 @@ class Summaries:
         outputs = probes.finite_outputs_of(self._model, images)
         scores = self._held_out.measure(self._model)
         with self._writing(step):
+            # The HParams tab shows the first few tags in the alphabet, so these precede `boost`.
             for name, score in scores.items():
-                tf.summary.scalar(f"held_out/{name}", score)
+                tf.summary.scalar(f"at_checkpoint/held_out_{name}", score)
             shown = {name: value[:_SHOWN_IMAGES] for name, value in outputs.items()}
             pictures = {}
             if "reconstruction" in outputs:

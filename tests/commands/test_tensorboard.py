@@ -67,8 +67,9 @@ def test_the_projector_follows_a_run_and_the_hparams_tab_lists_it_once(run):
     wanted = {"mode": "sparse", "mask_gamma": 12, "boosting": True, "decoder_units": "[256, 256]"}
     assert wanted.items() <= trial["hparams"].items()
     metrics = {metric["name"]["tag"]: metric["value"] for metric in trial["metricValues"]}
-    curve = read_scalars(str(run / "logs"))["held_out/accuracy"]
-    assert list(curve) == [30, 60, 70] and metrics["held_out/accuracy"] == curve[70]
+    assert all("held_out" in tag for tag in sorted(metrics)[:2])  # The tab opens with the first.
+    curve = read_scalars(str(run / "logs"))["at_checkpoint/held_out_accuracy"]
+    assert list(curve) == [30, 60, 70] and metrics["at_checkpoint/held_out_accuracy"] == curve[70]
 
 
 def test_the_held_out_curves_are_of_images_that_were_not_trained_on():
@@ -79,13 +80,17 @@ def test_the_held_out_curves_are_of_images_that_were_not_trained_on():
     command("train", "--preset=tiny", "--dataset=own.npz", "--max_steps=20", "--run_dir=run")
     curves, model = read_scalars("run/logs"), keras.models.load_model("run/model.keras")
     loss = model.evaluate(images[200:], verbose=0)
-    assert curves["held_out/loss"] == {20: pytest.approx(loss, rel=1e-4)}
+    assert curves["at_checkpoint/held_out_loss"] == {20: pytest.approx(loss, rel=1e-4)}
     codes = model.encode(images).reshape(300, -1)
     svm = SVC(C=100, gamma="scale", break_ties=True).fit(codes[:200], labels[:200])
-    assert curves["held_out/accuracy"] == {20: pytest.approx(svm.score(codes[200:], labels[200:]))}
+    assert curves["at_checkpoint/held_out_accuracy"] == {
+        20: pytest.approx(svm.score(codes[200:], labels[200:]))
+    }
 
 
-@pytest.mark.parametrize(("flags", "tags"), [([], set()), (["--validate"], {"held_out/loss"})])
+@pytest.mark.parametrize(
+    ("flags", "tags"), [([], set()), (["--validate"], {"at_checkpoint/held_out_loss"})]
+)
 def test_unlabelled_images_have_a_held_out_loss_only_if_some_are_held_out(flags, tags):
     np.save("own.npy", sample_files.digits(24)[0])
     command("train", "--preset=tiny", "--dataset=own.npy", "--max_steps=1", "--run_dir=r", *flags)
