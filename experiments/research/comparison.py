@@ -17,7 +17,7 @@ from experiments.runs.images import open_images
 from experiments.runs.run import Run
 from experiments.scoring.classifiers import Classifier
 from experiments.scoring.evaluation import Evaluator, Row
-from experiments.scoring.protocols import GENERATED, Protocols, Sampling, can_transform
+from experiments.scoring.protocols import Protocols, Sampling, can_transform
 from experiments.storage import files, outputs
 from experiments.training.planning import plan_run
 from experiments.training.request import Request
@@ -106,15 +106,11 @@ class Comparison:
         settings = differences(
             {row["variant"]: row for row in scored}, besides=["seed", *study.axes]
         )
-        is_warped = {"paper", "affine", "strict"} & {key for r in scored for key in r["accuracy"]}
         return (
             f"{aligned(spreads.table(study, rows))}{settings}\n\n"
             f"Accuracy is in per cent, as the mean{' ± standard deviation' * bool(seeds[1:])} over "
-            f"the seeds, on {scored[0]['trained_on']}."
-            + f" Transformed digits are {GENERATED}."
-            * bool(is_warped)
-            + f"\nThe table is {stem}.csv, its plot {stem}.png, and each run's row is in "
-            f"{stem}.json."
+            f"the seeds, on {spreads.images_of(rows)}.\n"
+            f"The table is {stem}.csv, its plot {stem}.png, and each run's row is in {stem}.json."
         )
 
     def _row(self, study: Study, variant: Variant, seed: int) -> Row:

@@ -13,6 +13,7 @@ from experiments.reporting.tables import Table
 from experiments.research.studies import Study
 from experiments.research.variants import spelled
 from experiments.scoring.evaluation import Row
+from experiments.scoring.protocols import GENERATED, MNIST_PROTOCOLS
 
 _ERROR = "Error"
 _LAYER_COLUMNS = {
@@ -64,6 +65,13 @@ def _layer_cell(runs: Sequence[Row], column: str) -> str:
     return ", ".join(map(form.format, np.mean(values, axis=0))) if values else "–"
 
 
+def images_of(rows: Sequence[Row]) -> str:
+    """Names what was scored."""
+    scored = [row for row in rows if "accuracy" in row]
+    is_warped = any(name in MNIST_PROTOCOLS[1:] for row in scored for name in row["accuracy"])
+    return scored[0]["trained_on"] + f", and {GENERATED}" * is_warped
+
+
 def table(study: Study, rows: Sequence[Row]) -> Table:
     """One line for each variant. A cell of layer measures lists them from the lowest layer."""
     scores = _scores(rows)
@@ -93,7 +101,7 @@ def sheet(rows: Sequence[Row]) -> list[list[Any]]:
 
 def figure(study: Study, rows: Sequence[Row]) -> Figure:
     """One panel for each measure: curves over a setting that is a number, or else a line each."""
-    scores, first = _scores(rows), next(row for row in rows if "accuracy" in row)
+    scores = _scores(rows)
     numeric = [
         name
         for name, values in study.axes.items()
@@ -114,7 +122,8 @@ def figure(study: Study, rows: Sequence[Row]) -> Figure:
         drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     seeds = len({row["seed"] for row in rows})
     what = f"Means and standard deviations of {seeds} seeds" if seeds > 1 else "One seed"
-    drawing.suptitle(plots.legible(f"{what}\n{first['trained_on']}"), size=10)
+    steps = ", ".join(dict.fromkeys(f"{row['step']:,}" for row in rows if "step" in row))
+    drawing.suptitle(plots.legible(f"{what}, after {steps} steps\n{images_of(rows)}"), size=10)
     return drawing
 
 

@@ -47,7 +47,7 @@ def test_a_sweep_gives_means_and_spreads_and_resumes(monkeypatch, capsys):
             written = float(line[f"{name}_mean"]), float(line[f"{name}_sd"])
             assert written == pytest.approx((mean, spread), abs=1e-4)
             assert f"{mean:.1f} ±{spread:.1f}" in out
-    assert (folder / "mask_gamma.png").exists() and "validation digits" in out
+    assert (folder / "mask_gamma.png").exists() and "digits), and generated affine MNIST" in out
 
     other = [flag for flag in flags if "routing" not in flag]
     assert "another --hparams_override" in refusal("study", "--vary=mask_gamma=3", *other)

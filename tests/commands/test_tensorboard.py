@@ -83,9 +83,9 @@ def test_the_held_out_curves_are_of_images_that_were_not_trained_on():
     assert curves["at_checkpoint/held_out_loss"] == {20: pytest.approx(loss, rel=1e-4)}
     codes = model.encode(images).reshape(300, -1)
     svm = SVC(C=100, gamma="scale", break_ties=True).fit(codes[:200], labels[:200])
-    assert curves["at_checkpoint/held_out_accuracy"] == {
-        20: pytest.approx(svm.score(codes[200:], labels[200:]))
-    }
+    # The two solvers stop at other points, so one of the hundred images may differ.
+    accuracy = pytest.approx(svm.score(codes[200:], labels[200:]), abs=0.011)
+    assert curves["at_checkpoint/held_out_accuracy"] == {20: accuracy}
 
 
 @pytest.mark.parametrize(
