@@ -1,6 +1,5 @@
 """The figures of one run, or of several side by side."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +65,7 @@ def subject_of(run: Run, images: ImageChoice, examples: int) -> Subject:
         name=run.config.mode,
         step=run.progress.step,
         model=run.model,
-        untrained_model=dataclasses.replace(run.config, precision="float32").untrained_model,
+        untrained_model=run.config.inference_model,
         source=source,
         stored=stored,
         preprocessing=preprocessing,

@@ -173,6 +173,10 @@ class RunConfig:
             model.build((None, *self.preprocessing.input_shape))
         return model
 
+    def inference_model(self) -> ImageModel:
+        """Untrained too. Half precision is for training: codes are always computed in full."""
+        return dataclasses.replace(self, precision="float32").untrained_model()
+
 
 def all_hparams(family: Family, given: dict[str, Any]) -> dict[str, Any]:
     """Checks a model's settings, and adds the defaults of the others."""

@@ -50,8 +50,7 @@ class Run:
         config = folders.read_config(folder)
         if config is None:
             raise UserError(f"There is no run in {folder}. Check --run_dir, or train one there.")
-        # Half precision is for training. Codes are always computed in full.
-        model = dataclasses.replace(config, precision="float32").untrained_model()
+        model = config.inference_model()
         restored = Checkpoints(folder).restore(model, step)
         if restored is None:
             raise UserError(

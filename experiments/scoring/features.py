@@ -40,7 +40,7 @@ def features_of(name: str, run: Run, source: data.Source, codes: CodeCache) -> F
         raise UserError(f"--mode={run.config.mode} has no mask. Use --features=latent.")
     gamma = family.svm_gamma(run.model) if source.is_mnist else "scale"
     if name == "untrained":
-        model = dataclasses.replace(run.config, precision="float32").untrained_model()
+        model = run.config.inference_model()
         # Untrained codes have another scale than the one that upstream chose γ for.
         codes, gamma = CodeCache(model, run.path("cache")), "scale"
 
