@@ -9,8 +9,12 @@ import pytest
 import scipy.stats
 
 import data
+from experiments.families.sparse import equivariance
 from experiments.probing import plots
 from experiments.probing.equivariance import Change
+from experiments.reporting.gallery import subject_of
+from experiments.runs.choices import ImageChoice
+from experiments.runs.run import Run
 from tests import sample_files
 from tests.running import command
 
@@ -99,3 +103,8 @@ def test_visualize_measures_a_run_and_says_which_images_each_figure_counts(run, 
     expected = np.mean(cosines), 1 - missed / np.sum((images[1] - images[0]) ** 2)
     ours = tuple(found["codes"][kind]["column_shift"] for kind in ("consistency", "drawn"))
     assert ours == pytest.approx(expected, abs=2e-4)
+
+
+def test_a_set_with_fewer_digits_than_the_figure_shows_is_measured(run):
+    measured = equivariance.measure(subject_of(Run.open(str(run)), ImageChoice(), 2), "figures")
+    assert measured["images"].startswith("2 ") and Path("figures/moved_codes.png").exists()

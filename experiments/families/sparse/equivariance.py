@@ -21,12 +21,12 @@ CHANGES = {
     "row_shift": (-1, 1),
     "column_shift": (-1, 1),
 }
-_SHOWN = (2, 4, 7)  # Among the examples of each class.
+_SHOWN = (2, 4, 7)  # Among the examples of each class. A set may have fewer.
 
 
 def measure(subject: Subject, folder: str) -> dict[str, Any]:
     """{"equivariance": {code: {measure: {parameter: value}}}}, and a figure of the drawings."""
-    untrained, shown = subject.untrained_model(), subject.shown()[list(_SHOWN)]
+    untrained, shown = subject.untrained_model(), subject.shown().take(_SHOWN, mode="wrap")
     found: dict[str, dict[str, dict[str, float]]] = {}
     pictures = []
     for parameter, ends in CHANGES.items():
