@@ -19,6 +19,7 @@ from capsules.layers.primary import PrimaryCaps
 from capsules.layers.sparsity import SparseMask, band_for
 from capsules.model import SparseCaps
 from capsules.pretrained import load_pretrained
+from capsules.views import ViewCaps, ViewTransformer
 
 __version__ = "0.2.0"
 
@@ -36,6 +37,8 @@ __all__ = [
     "PrimaryCaps",
     "SparseCaps",
     "SparseMask",
+    "ViewCaps",
+    "ViewTransformer",
     "band_for",
     "length",
     "load_pretrained",

@@ -1,6 +1,7 @@
 """The few things that `keras.ops` cannot say in the same words under every backend."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
@@ -45,6 +46,11 @@ def uniform_at(step: Tensor | int, shape: tuple, reach: float, dtype: str) -> Te
     if NAME == "jax":
         return _library.random.uniform(_library.random.key(step), shape, dtype, -reach, reach)
     return keras.random.uniform(shape, -reach, reach, dtype, int(step))
+
+
+def as_graph(function: Callable) -> Callable:
+    """Under TensorFlow, traced, so that its operations are fused. Elsewhere as it is."""
+    return _library.function(function, autograph=False) if NAME == "tensorflow" else function
 
 
 def is_compiling() -> bool:

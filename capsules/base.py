@@ -34,11 +34,13 @@ class ImageModel(Steps):
 
     Attributes:
         takes_any_size: Whether it finds the object itself, in an image of any size.
+        masked_output: The output [B, L, D] whose capsules `mask` [B, L] weighs.
         intake: What brings any image to the model's input. A run's saved model has its run's.
     """
 
     hparams_class: ClassVar[type[HParams]]
     takes_any_size: ClassVar[bool] = False
+    masked_output: ClassVar[str] = "latent"
 
     def __init__(self, **settings: Any) -> None:
         given = {key: settings.pop(key) for key in _KERAS_ARGUMENTS if key in settings}
@@ -105,6 +107,11 @@ class ImageModel(Steps):
     def decode(self, capsules: Any) -> np.ndarray:
         """Draws [N, H, W, C] from codes [N, L, D]."""
         raise ValueError(f"{type(self).__name__} has no decoder.")
+
+    def losses_on(self, batch: Tensors) -> Tensors:
+        """`losses_of` a batch of arrays, outside training."""
+        names = self.names_of(Role.CODE, Role.SCORES, Role.DETAIL)
+        return self.losses_of(batch, self.activations(batch["images"], names))
 
     def training_callbacks(self) -> list[keras.callbacks.Callback]:
         """The callbacks that are a part of the method, and that any training loop must drive."""

@@ -1,35 +1,25 @@
 """Sparse capsules as a scikit-learn transformer."""
 
-import contextlib
-import math
-import random
-from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from capsules import checks
 from capsules.backend import to_numpy
+from capsules.inputs.scikit import ImageTransformer, Shuffled, seeded_initializers
 from capsules.model import SparseCaps
 
 _SUPPORT_SAMPLE = 4096
-_DIMMEST_WHITE = 64  # Fractions that stay below this are on neither scale.
 _MODEL_SETTINGS = (
     *("conv_channels", "num_prime_capsules", "num_latent_capsules", "num_latent_atoms"),
     *("mask_type", "learning_rate"),
 )
-
-
-def _range_message(X: np.ndarray) -> str:
-    return f"The pixels run from {X.min():g} to {X.max():g}. {checks.PIXEL_RULE}"
 
 
 def _support_clues(capsules: np.ndarray) -> np.ndarray:
@@ -39,18 +29,7 @@ def _support_clues(capsules: np.ndarray) -> np.ndarray:
     return np.hstack([capsules.reshape(len(capsules), -1), lengths, unsquashed])
 
 
-@contextlib.contextmanager
-def _seeded_initializers(seed: int) -> Iterator[None]:
-    """Keras seeds its initializers from Python's generator, which is then put back."""
-    state = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(state)
-
-
-class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class CapsuleTransformer(ImageTransformer):
     """Learns capsule codes without labels: images → [N, L·D], and back.
 
     Images are [N, H, W, C], [N, H, W] or flat rows, with pixels from 0 to 1 or from 0 to 255.
@@ -106,19 +85,12 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     def fit(self, X: Any, y: Any = None) -> "CapsuleTransformer":
         """Trains a new model on X. The labels y are ignored."""
-        checks.not_a_stream(X)
-        X = validate_data(self, X, allow_nd=True, dtype=np.float32, ensure_min_samples=2)
-        self.sample_shape_ = X.shape[1:]
-        self.image_shape_ = self._find_image_shape(X)
-        self.scale_ = 255.0 if X.max() > 2 else 1.0
-        if self.scale_ == 255 and X.max() < _DIMMEST_WHITE and (X % 1).any():
-            raise ValueError(_range_message(X))
-        images = self._as_images(X)
+        images = self._images_to_fit(X)
         epochs = checks.count("epochs", self.epochs)
         batch_size = checks.count("batch_size", self.batch_size)
 
         rng = check_random_state(self.random_state)
-        with _seeded_initializers(rng.randint(2**31 - 1)):
+        with seeded_initializers(rng.randint(2**31 - 1)):
             settings = {name: getattr(self, name) for name in _MODEL_SETTINGS}
             settings["start_at_mean"] = True
             model = SparseCaps(**settings | (self.hparams or {}))
@@ -126,7 +98,7 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         if model.num_classes is not None or not model.hparams.remake:
             raise ValueError("CapsuleTransformer learns without labels; these settings need them.")
         model.fit(
-            _Shuffled(images, batch_size, rng), epochs=epochs, shuffle=False, verbose=self.verbose
+            Shuffled(images, batch_size, rng), epochs=epochs, shuffle=False, verbose=self.verbose
         )
 
         # The mask comes from the couplings, which a code no longer holds.
@@ -141,10 +113,7 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     def transform(self, X: Any) -> np.ndarray:
         """Returns the flattened codes [N, L·D]."""
-        check_is_fitted(self, "model_")
-        if hasattr(checks.not_a_stream(X), "columns"):  # They must be fit's, in fit's order.
-            validate_data(self, X, reset=False, skip_check_array=True)
-        images = self._as_images(check_array(X, allow_nd=True, dtype=np.float32))
+        images = self._images_to_transform(X)
         outputs = self.model_.activations(images, ["latent", "mask"])
         codes = outputs["latent"] * outputs["mask"][..., None] if self.masked else outputs["latent"]
         return codes.reshape(len(codes), -1)
@@ -162,42 +131,3 @@ class CapsuleTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             mask = self.model_.sparse_mask.mask_of(capsules, support)
             capsules = capsules * to_numpy(mask)[..., None]
         return self.scale_ * self.model_.decode(capsules).reshape(-1, *self.sample_shape_)
-
-    def _find_image_shape(self, X: np.ndarray) -> tuple[int, ...]:
-        if self.image_shape is not None:
-            return tuple(self.image_shape)
-        if X.ndim > 2:
-            return X.shape[1:]
-        side = math.isqrt(X.shape[1])
-        if side * side != X.shape[1]:
-            raise ValueError(f"Rows of {X.shape[1]} values are no square. Pass image_shape.")
-        return side, side
-
-    def _as_images(self, X: np.ndarray) -> np.ndarray:
-        shape = self.image_shape_
-        if X.shape[1:] != (math.prod(shape),) and (*X.shape[1:], 1)[:3] != (*shape, 1)[:3]:
-            raise ValueError(f"Expected images of shape {shape}, or flat rows; got {X.shape[1:]}.")
-        # Before the division, which would bring standardized values within the range.
-        if X.min() < checks.PIXEL_RANGE[0]:
-            raise ValueError(_range_message(X))
-        if self.scale_ == 255 and 0 < X.max() <= 1:
-            raise ValueError("These pixels are out of 1, and fit's were out of 255. Scale alike.")
-        return checks.as_images(X.reshape(-1, *self.image_shape_) / self.scale_)
-
-
-class _Shuffled(keras.utils.PyDataset):
-    """Batches in a new order each epoch, drawn from the transformer's own generator."""
-
-    def __init__(self, images: np.ndarray, batch_size: int, rng: np.random.RandomState) -> None:
-        super().__init__()
-        self.images, self.batch_size, self.rng = images, batch_size, rng
-        self.on_epoch_end()
-
-    def on_epoch_end(self) -> None:
-        self.order = self.rng.permutation(len(self.images))
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.images) / self.batch_size)
-
-    def __getitem__(self, index: int) -> tuple[np.ndarray]:
-        return (self.images[self.order[index * self.batch_size :][: self.batch_size]],)

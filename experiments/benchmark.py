@@ -37,6 +37,7 @@ _count("test_size", 10_000, "Codes to predict.")
 _count("classes", 1000, "How many the part of that name scores.", least=2)
 _count("files", 10_000, "The smaller folder that is loaded.")
 _count("rows", 42_000, "The smaller CSV file that is loaded.")
+_count("photos", 2400, "The smaller folder that is turned into codes.", least=20)
 _flag(flags.DEFINE_string, "output", None, "Also write the figures to this JSON file.")
 
 

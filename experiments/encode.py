@@ -1,8 +1,8 @@
 """Writes a run's codes for every image of a data set, in order, to an .npz or .csv file.
 
-It holds latent [N, L, D] and split; mask and support [N, L] and pose where the model has them;
-labels (indices into class_names) and filenames where the data has them; and coupling [N, I, L]
-on request. A .csv or .tsv file has the same numbers, with a row for each image.
+It holds latent [N, L, D] and split; mask and support [N, L], pose and capsules where the model has
+them; labels (indices into class_names) and filenames where the data has them; and coupling
+[N, I, L] on request. A .csv or .tsv file has the same numbers, with a row for each image.
 """
 
 from absl import flags

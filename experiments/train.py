@@ -7,8 +7,9 @@ Ctrl-C saves, and the same command goes on from there.
 from absl import flags
 
 from experiments.cli.command import Command, Flags, filled
+from experiments.cli.errors import UserError
 from experiments.cli.overrides import parse_overrides, parse_size
-from experiments.families.registry import FAMILIES, MODES, PRESETS
+from experiments.families.registry import FAMILIES, MODES, PRESETS, SETTING_FLAGS
 from experiments.training.request import DEFAULTS, OPTIMIZERS, Devices, Request
 
 _FAMILIES = "".join(
@@ -24,11 +25,13 @@ _flag(flags.DEFINE_enum, "mode", DEFAULTS["mode"], MODES, "What to train.")
 _flag(
     flags.DEFINE_enum,
     "preset",
-    DEFAULTS["preset"],
+    None,
     PRESETS,
-    "The model's size and the run's length. On two cores, paper takes most of a day, small under "
-    "two hours and tiny about a minute.",
+    "The model's size and the run's length; by default the mode's first. On two cores, paper "
+    "takes most of a day, small under two hours and tiny about a minute.",
 )
+for _name, _help in SETTING_FLAGS.items():
+    _flag(flags.DEFINE_string, _name, None, _help)
 COMMAND.data_flags("all of MNIST where it can be had, and else the bundled sample")
 COMMAND.size_flags()
 _count(
@@ -78,6 +81,9 @@ _count("cpu_devices", 1, "Split the CPU into this many replicas, to try distribu
 
 def request_of(flags: Flags) -> Request:
     hparams = parse_overrides("hparams_override", flags.hparams_override)
+    for name in SETTING_FLAGS:
+        if (value := flags[name].value) is not None and hparams.setdefault(name, value) != value:
+            raise UserError(f"--{name} and --hparams_override disagree. Give only one.")
     size = parse_size(flags.image_size)
     return filled(Request, flags, only_given=True, hparams=hparams, image_size=size)
 

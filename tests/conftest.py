@@ -31,3 +31,22 @@ def _offline(tmp_path_factory):
     """No test sees the real hosts, or the user's own downloads."""
     os.environ["SPARSECAPS_OFFLINE"] = "1"
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tensorflow_datasets"))
+
+
+@pytest.fixture(scope="session")
+def _hub_cache(tmp_path_factory):
+    from capsules.views.resnet_weights import REPOSITORY, REVISION
+    from tests.resnet import write_random_weights
+
+    cache = tmp_path_factory.mktemp("hub")
+    model = cache / f"models--{REPOSITORY.replace('/', '--')}"
+    return cache, write_random_weights(model / "snapshots" / REVISION)
+
+
+@pytest.fixture
+def cached_resnet(_hub_cache, monkeypatch):
+    """The folder of a ResNet-18 of random weights, which models find as if they had fetched it."""
+    cache, folder = _hub_cache
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
+    return folder

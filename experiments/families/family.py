@@ -29,6 +29,7 @@ class Preset:
     Attributes:
         hparams: The model's settings, where they are not its defaults.
         spans_run: Whether `decay_steps` is the run's length, unless the user gives it.
+        watched_images: How many held-out images are looked at, at each checkpoint.
     """
 
     hparams: Settings
@@ -36,6 +37,7 @@ class Preset:
     max_steps: int
     save_step: int
     spans_run: bool = False
+    watched_images: int = 1024
 
 
 # The usual lengths of run.
@@ -49,6 +51,7 @@ class Mode:
     """One way to train a family's model.
 
     Attributes:
+        presets: The first is the default.
         hparams: Its settings under every preset.
         classes_setting: The setting that takes the number of classes, if it is supervised.
     """
@@ -65,6 +68,8 @@ class Stopwatch(Protocol):
 
     def steps(self, mode: str, variants: Mapping[str, Settings]) -> dict[str, float]: ...
 
+    def files_to_codes(self, mode: str, hparams: Settings, times: int) -> dict[str, float]: ...
+
 
 class Family:
     """A subclass sets the first three attributes, and changes whatever else it needs.
@@ -73,6 +78,7 @@ class Family:
         model: Its name in `capsules`, which runs store.
         summary: A line for `train --help`.
         modes: By `--mode`. Two families may share a mode if their presets differ.
+        setting_flags: Settings of its model that are flags of `train` too, with their help.
         pad: Its default `--pad`, where that is not the data set's.
         idle_settings: Those that its model inherits and does not use.
         controls: Its own `--features`, which `control` computes.
@@ -82,6 +88,7 @@ class Family:
     model: ClassVar[str]
     summary: ClassVar[str]
     modes: ClassVar[Mapping[str, Mode]]
+    setting_flags: ClassVar[Mapping[str, str]] = {}
     pad: ClassVar[int | None] = None
     idle_settings: ClassVar[Sequence[str]] = ()
     controls: ClassVar[Sequence[str]] = ()
@@ -108,6 +115,22 @@ class Family:
 
         return max(self.modes, key=likeness)
 
+    def preprocessing(
+        self, source: data.Source, hparams: Settings, **asked: Any
+    ) -> data.Preprocessing:
+        """For a new run. `asked` has the arguments of `Preprocessing.for_source`."""
+        import data
+
+        return data.Preprocessing.for_source(source, **asked)
+
+    def hints(self, preprocessing: data.Preprocessing, split: data.Split) -> list[str]:
+        """Advice on the images. A model that takes any size finds their ground for itself."""
+        return [] if self.model_class.takes_any_size else preprocessing.hints(split)
+
+    def offers(self, mode: str, preprocessing: data.Preprocessing) -> list[str]:
+        """What it has to say to someone who trains any family's `mode` on such images."""
+        return []
+
     def suited(self, hparams: Settings, preset: str, preprocessing: data.Preprocessing) -> Settings:
         """The defaults that follow from the other settings and from the images."""
         return {}
@@ -123,9 +146,9 @@ class Family:
         return usual
 
     def batches(
-        self, split: data.Split, preprocessing: data.Preprocessing, **stream: Any
+        self, model: Any, split: data.Split, preprocessing: data.Preprocessing, **stream: Any
     ) -> tf.data.Dataset:
-        """What the model learns from. The arguments are those of `data.training_batches`."""
+        """What the model learns from. The other arguments are those of `data.training_batches`."""
         import data
 
         return data.training_batches(split, preprocessing, **stream)

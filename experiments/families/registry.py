@@ -1,11 +1,12 @@
 """The model families. A new one is a line here."""
 
 from experiments.cli.errors import UserError
-from experiments.families import convnet, em, framed, group, sparse
+from experiments.families import convnet, em, framed, group, sparse, views
 from experiments.families.family import Family
 
 FAMILIES: tuple[Family, ...] = (
     sparse.Sparse(),
+    views.Views(),
     convnet.Convolutional(),
     framed.Framed(),
     group.Group(),
@@ -15,10 +16,17 @@ FAMILIES: tuple[Family, ...] = (
 MODES = list(dict.fromkeys(mode for family in FAMILIES for mode in family.modes))
 PRESETS = list(dict.fromkeys(preset for family in FAMILIES for preset in family.presets))
 
+SETTING_FLAGS = {name: text for family in FAMILIES for name, text in family.setting_flags.items()}
+
 
 def family_of(model: str) -> Family:
     """By the name of its model. Raises KeyError for one that this release does not have."""
     return {family.model: family for family in FAMILIES}[model]
+
+
+def default_preset(mode: str) -> str:
+    """The first that the mode's first family lists."""
+    return next(next(iter(each.modes[mode].presets)) for each in FAMILIES if mode in each.modes)
 
 
 def family_for(mode: str, preset: str) -> Family:

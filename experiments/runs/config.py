@@ -14,7 +14,7 @@ from capsules.inputs.intake import Intake
 from data import Preprocessing, Reading, Source
 from experiments.cli.errors import UserError, blame_settings
 from experiments.cli.runtime import version_of
-from experiments.families.family import Family
+from experiments.families.family import Family, Preset
 from experiments.families.registry import family_of
 
 # Raise this when an older release could misread a run, and migrate in `from_json`.
@@ -104,6 +104,11 @@ class RunConfig:
     @property
     def family(self) -> Family:
         return family_of(self.model)
+
+    @property
+    def recipe(self) -> Preset:
+        """The preset of a run that was not imported."""
+        return self.family.modes[self.mode].presets[str(self.preset)]
 
     @property
     def intake(self) -> Intake:

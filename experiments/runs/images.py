@@ -51,8 +51,7 @@ def open_images(
 
     is_unchanged = record and is_own and source.trained_on.fingerprint == record.fingerprint
     notes = [*(record.notes if record and is_unchanged else ()), *source.notes]
-    if not run.model.takes_any_size:  # One that does finds the ground for itself.
-        notes += preprocessing.hints(source.train)
+    notes += run.config.family.hints(preprocessing, source.train)
     source = dataclasses.replace(source, notes=tuple(dict.fromkeys(notes)))
     for text in source.notes:
         if scoring or "held out" not in text:

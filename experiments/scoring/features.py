@@ -46,12 +46,10 @@ def features_of(name: str, run: Run, source: data.Source, codes: CodeCache) -> F
 
     def extract(split: data.Split) -> np.ndarray:
         outputs = codes(split)
-        latent = (
-            outputs["latent"] * outputs["mask"][..., None]
-            if name == "masked"
-            else outputs["latent"]
-        )
-        return latent.reshape(len(latent), -1)
+        code = outputs["latent"]
+        if name == "masked":
+            code = outputs[run.model.masked_output] * outputs["mask"][..., None]
+        return code.reshape(len(code), -1)
 
     return Features(lambda _: extract, gamma)
 

@@ -41,11 +41,12 @@ class Benchmark:
     classes: int
     files: int
     rows: int
+    photos: int
 
     @property
     def watch(self) -> timings.Stopwatch:
         request = Request(preset=self.preset, precision=self.precision)
-        return timings.Stopwatch(request, self.jit, self.repeats)
+        return timings.Stopwatch(request, self.jit, self.repeats, self.photos)
 
 
 def measure(benchmark: Benchmark, output: str | None) -> None:

@@ -14,6 +14,7 @@ import tempfile
 import timeit
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from experiments.probing.streaming import batch_size_for
 from experiments.reporting.scores import Scoring, report_scores
 from experiments.runs.choices import ImageChoice, RunChoice
 from experiments.scoring.classifiers import Classifier
+from experiments.speed import photos
 from experiments.training.planning import Plan, plan_run
 from experiments.training.request import Request
 from experiments.training.step import distributed_batches, make_step, trainable_model
@@ -51,6 +53,7 @@ class Stopwatch:
     request: Request
     jit: bool
     repeats: int
+    photos: int = 2400
 
     def changed(self, **changes: Any) -> "Stopwatch":
         return dataclasses.replace(self, request=dataclasses.replace(self.request, **changes))
@@ -70,13 +73,21 @@ class Stopwatch:
         watches = {name: self.changed(mode=mode, hparams=each) for name, each in variants.items()}
         return self.in_turn({name: watch.jobs()["step"] for name, watch in watches.items()})
 
+    def files_to_codes(self, mode: str, hparams: dict[str, Any], times: int) -> dict[str, float]:
+        """Once, with the mode's default preset, in a new process whose start is timed too."""
+        request, count, peaks = Request(mode=mode, hparams=hparams), times * self.photos, []
+        with tempfile.TemporaryDirectory() as folder, worker() as call:
+            photos.write(Path(folder), count)
+            seconds = once(lambda: peaks.append(call(_files_to_codes, request, folder)))
+        return {"images": count, "seconds": seconds, "peak_gigabytes": peaks[0]}
+
     def jobs(self) -> dict[str, Job]:
         with tempfile.TemporaryDirectory() as folder:
             plan = self.plan(folder)
         strategy = tf.distribute.get_strategy()
         model = trainable_model(plan.config, strategy)
         step = make_step(model, strategy, self.jit)
-        batch = next(distributed_batches(plan.config, plan.source.trained_on, strategy, 0))
+        batch = next(distributed_batches(plan.config, model, plan.source.trained_on, strategy, 0))
         images = plan.config.preprocessing.apply(plan.source.test).read(slice(_ENCODED_IMAGES))
         return {
             "step": lambda: step(batch, False),
@@ -180,6 +191,12 @@ def _train(watch: Stopwatch, steps: int) -> dict[str, float]:
         "checkpoint_share": spent["checkpoints"] / saves / period / step,
         "peak_gigabytes": peak_gigabytes(),
     }
+
+
+def _files_to_codes(request: Request, folder: str) -> float:
+    with _quietly_elsewhere():
+        photos.train_and_encode(request, folder)
+    return peak_gigabytes()
 
 
 def real_run(watch: Stopwatch, steps: int) -> dict[str, float]:

@@ -15,9 +15,6 @@ from experiments.scoring.classifiers import Classifier
 from experiments.scoring.evaluation import Result
 from experiments.scoring.protocols import Protocols, Sampling, Task
 
-# The same for every run, so that their curves compare.
-LOSS_IMAGES = 512
-PROBE_IMAGES = 1024
 _MOST_CLASSES = 100  # With more, so few labels say nothing.
 
 
@@ -26,11 +23,14 @@ class HeldOut:
 
     def __init__(self, config: RunConfig, source: data.Source, trained_images: np.ndarray) -> None:
         self._config, self._classes = config, len(source.class_names or ())
-        self._images = None if source.why_unscored else _unseen(source.test, trained_images)
+        self._watched = watched = config.recipe.watched_images
+        self._images = (
+            None if source.why_unscored else _unseen(source.test, trained_images, watched)
+        )
         self._task: Task | None = None
         if self._images and self._classes <= _MOST_CLASSES:
             unseen = dataclasses.replace(source, test=self._images)
-            protocols = Protocols(unseen, config.preprocessing, Sampling(PROBE_IMAGES))
+            protocols = Protocols(unseen, config.preprocessing, Sampling(watched))
             with contextlib.suppress(UserError):  # There are no classes to score.
                 self._task = protocols.task("own")
 
@@ -44,14 +44,15 @@ class HeldOut:
 
     def _loss(self, model: ImageModel, images: data.Split) -> float:
         """Augmented as in training, so that it compares with the training loss."""
-        preprocessing, count = self._config.preprocessing, min(LOSS_IMAGES, len(images))
+        preprocessing, count = self._config.preprocessing, min(self._watched // 2, len(images))
         size = min(count, streaming.batch_size_for(model, preprocessing.input_shape))
         batches = data.training_arrays(images, preprocessing, batch_size=size, seed=0)
         losses = [
-            model.losses_of(batch, probes.finite_outputs_of(model, batch["images"]))["loss"]
-            for batch in itertools.islice(batches, -(-count // size))
+            model.losses_on(each)["loss"] for each in itertools.islice(batches, -(-count // size))
         ]
-        return float(np.concatenate(losses)[:count].mean())
+        if not np.isfinite(mean := np.concatenate(losses)[:count].mean()):
+            raise FloatingPointError
+        return float(mean)
 
     def _accuracy(self, model: ImageModel, task: Task) -> float:
         def codes(split: data.Split) -> np.ndarray:
@@ -66,7 +67,7 @@ class HeldOut:
         return Result(task, score(codes(task.scored.split)), {}).accuracy
 
 
-def _unseen(test: data.Split, trained_images: np.ndarray) -> data.Split:
+def _unseen(test: data.Split, trained_images: np.ndarray, most: int) -> data.Split:
     """A sample of the test images, without any that also lie among the training images."""
-    sample = test.take(np.sort(np.random.default_rng(0).permutation(len(test))[:PROBE_IMAGES]))
+    sample = test.take(np.sort(np.random.default_rng(0).permutation(len(test))[:most]))
     return sample.take(np.flatnonzero(~np.isin(data.identities(sample), trained_images)))

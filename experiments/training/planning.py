@@ -8,7 +8,7 @@ from data.loading import name_of
 from experiments.cli.errors import UserError, blame_settings
 from experiments.cli.overrides import check_names
 from experiments.families.family import Family
-from experiments.families.registry import family_for
+from experiments.families.registry import SETTING_FLAGS, default_preset, family_for
 from experiments.runs import folders
 from experiments.runs.checkpoints import Checkpoints
 from experiments.runs.config import DataRecord, RunConfig, all_hparams
@@ -55,6 +55,8 @@ def plan_run(request: Request, host_share: float = 1) -> Plan:
     family = family_for(wish.mode, wish.preset)
     hparams = _preset_hparams(family, wish) | wish.hparams
     known = [name for name in all_hparams(family, {}) if name not in family.idle_settings]
+    if foreign := sorted(set(wish.hparams) & set(SETTING_FLAGS) - set(known)):
+        raise UserError(f"--mode={wish.mode} has no --{foreign[0]}. Leave it out.")
     check_names("hparams_override", wish.hparams, known)
     with blame_settings():  # Before the wait for the data.
         unsupervised = family.model_class(**hparams).num_classes is None
@@ -113,6 +115,7 @@ def _completed(request: Request, folder: str, named: RunConfig | None) -> _Wish:
             check_data_is_there(folder, named.data)
             data_dir = request.data_dir or named.data.data_dir
             request = dataclasses.replace(request, dataset=named.data.dataset, data_dir=data_dir)
+    fallbacks.setdefault("preset", default_preset(request.mode or fallbacks["mode"]))
     missing = {name: value for name, value in fallbacks.items() if name not in request.given}
     return _Wish(**vars(request) | missing)
 
@@ -127,8 +130,9 @@ def _new_config(
 ) -> RunConfig:
     mode = family.modes[wish.mode]
     preset = mode.presets[wish.preset]
-    preprocessing = data.Preprocessing.for_source(
+    preprocessing = family.preprocessing(
         source,
+        all_hparams(family, _preset_hparams(family, wish) | wish.hparams),
         image_size=wish.image_size,
         pad=family.pad if wish.pad is None else wish.pad,
         shift=wish.shift,

@@ -8,7 +8,6 @@ from experiments.runs.choices import ReadingChoice
 OPTIMIZERS = ("adam", "sgd")
 DEFAULTS: dict[str, Any] = {
     "mode": "sparse",
-    "preset": "paper",
     "seed": 0,
     "precision": "float32",
     "optimizer": "adam",

@@ -62,7 +62,7 @@ def _moved(stored: Reading | None, wanted: Reading | None) -> Reading | None:
 def _schedule_for(stored: RunConfig, wanted: RunConfig) -> dict[str, int]:
     """The stored run's `decay_steps`, if it is to follow the new length."""
     is_chosen = "decay_steps" in (*stored.chosen, *wanted.chosen)
-    if is_chosen or not stored.family.modes[stored.mode].presets[str(stored.preset)].spans_run:
+    if is_chosen or not stored.recipe.spans_run:
         return {}
     span = stored.hparams["decay_steps"]
     # In format 1 the schedule is the preset's, whatever the length. It stays until it is outgrown.

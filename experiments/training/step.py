@@ -31,12 +31,17 @@ def trainable_model(config: RunConfig, strategy: tf.distribute.Strategy) -> Imag
 
 
 def distributed_batches(
-    config: RunConfig, split: data.Split, strategy: tf.distribute.Strategy, first_step: int
+    config: RunConfig,
+    model: ImageModel,
+    split: data.Split,
+    strategy: tf.distribute.Strategy,
+    first_step: int,
 ) -> Iterator[Tensors]:
     """The same global batches, however many replicas share them."""
 
     def worker_batches(context: tf.distribute.InputContext) -> tf.data.Dataset:
         batches = config.family.batches(
+            model,
             split,
             config.preprocessing,
             batch_size=config.batch_size,

@@ -26,7 +26,6 @@ LOSS_PERIOD = 10
 CAPSULE_PERIOD = 50
 
 _SHOWN_IMAGES = 8
-_PROJECTED_IMAGES = 512
 
 
 class Summaries:
@@ -44,7 +43,8 @@ class Summaries:
         self._folder = folder = files.join(run_folder, "logs")
         self._model, self._class_names = model, source.class_names
         self._held_out = HeldOut(config, source, trained_images)
-        chosen = np.random.default_rng(0).permutation(len(source.test))[:_PROJECTED_IMAGES]
+        projected = config.recipe.watched_images // 2
+        chosen = np.random.default_rng(0).permutation(len(source.test))[:projected]
         self._examples = config.preprocessing.apply(source.test.take(chosen))
         self._pending: dict[str, list[np.ndarray]] = collections.defaultdict(list)
         self._masks = model.sparse_masks()

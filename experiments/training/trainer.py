@@ -26,6 +26,7 @@ from capsules.inputs.batches import sample_size
 from data import summary
 from data.errors import reason
 from experiments.cli.errors import UserError, note
+from experiments.families.registry import FAMILIES
 from experiments.runs import folders
 from experiments.runs.checkpoints import Checkpoints, Progress
 from experiments.runs.run import Run
@@ -67,10 +68,10 @@ def train(request: Request, devices: Devices) -> None:
     """Trains the run that the request describes, or resumes it."""
     strategy = choose_strategy(devices)
     plan = plan_run(request, hardware.host_share(strategy))
-    finds_ground = plan.config.family.model_class.takes_any_size
-    hints = [] if finds_ground else plan.config.preprocessing.hints(plan.source.train)
-    short = summary.short(plan.source, plan.config.preprocessing)
-    for text in (short, *plan.source.notes, *hints):
+    config, preprocessing = plan.config, plan.config.preprocessing
+    hints = config.family.hints(preprocessing, plan.source.train)
+    hints += [text for family in FAMILIES for text in family.offers(config.mode, preprocessing)]
+    for text in (summary.short(plan.source, preprocessing), *plan.source.notes, *hints):
         note(text)
     note(hardware.described(strategy))
     if devices.num_gpus != 0 and (warning := hardware.unloaded_gpu()):
@@ -132,8 +133,6 @@ class Trainer:
         if restored := self.checkpoints.restore(self.model):
             self.progress = self.saved = restored.progress
             self.trained_images = restored.trained_images
-        else:
-            self.model.before_training(self._sample)
         self._check_workers_agree()
         if self.progress.step >= config.max_steps:
             print(
@@ -143,8 +142,10 @@ class Trainer:
             return
 
         batches = distributed_batches(
-            config, self.plan.source.trained_on, self.strategy, self.progress.step
+            config, self.model, self.plan.source.trained_on, self.strategy, self.progress.step
         )
+        if not restored:
+            self.model.before_training(self._sample)
         if self.is_chief:
             self._open_folder()
         try:
@@ -167,10 +168,10 @@ class Trainer:
         """Training images as the model will see them, the same on every worker."""
         preprocessing, split = self.config.preprocessing, self.plan.source.trained_on
         count = sample_size(preprocessing.input_shape)
-        batches = self.config.family.batches(
+        batches = data.training_arrays(
             split, preprocessing, batch_size=count, seed=self.config.seed
         )
-        return next(iter(batches.take(1)))["images"].numpy()
+        return next(batches)["images"]
 
     def _check_workers_agree(self) -> None:
         if isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):

@@ -28,6 +28,7 @@ FLAGS = {
     "SparseCaps-sparse": ("--image_size=21", "--pad=2", "--invert"),
     "SparseCaps-dense": ("--hparams_override=routing=1", "--pad=4"),
     "SparseCaps-supcaps": ("--hparams_override=routing=1", "--invert"),
+    "ViewCaps-views": ("--hparams_override=side=32,num_prime_atoms=8",),
     "ConvNet-cnn": ("--image_size=33x25",),
     "FramedCaps-sparse": ("--hparams_override=routing=1,search_views=3", "--image_size=17"),
     "FramedCaps-dense": ("--hparams_override=routing=1,search_views=2",),
@@ -84,7 +85,7 @@ def assert_as_declared(model, images):
         assert np.isfinite(outputs[name]).all()
     assert outputs["latent"].shape.rank == 3
     for suffix in model.sparse_masks():
-        assert outputs[f"mask{suffix}"].shape == outputs[f"latent{suffix}"].shape[:2]
+        assert outputs[f"mask{suffix}"].shape == outputs[model.masked_output + suffix].shape[:2]
     if model.can_classify:
         assert outputs["scores"].shape == (len(images), 2)
     if model.can_decode:
@@ -94,6 +95,7 @@ def assert_as_declared(model, images):
             model.decode(outputs["latent"])
 
 
+@pytest.mark.usefixtures("cached_resnet")
 @pytest.mark.parametrize("case", CASES)
 def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     """On colour images with odd and unequal sides, in batches of one."""
