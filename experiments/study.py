@@ -17,7 +17,7 @@ from absl import flags
 from experiments.cli.command import Command, Flags, chosen, chosen_seeds, filled
 from experiments.cli.errors import UserError
 from experiments.cli.overrides import parse_overrides
-from experiments.families.registry import MODES, PRESETS
+from experiments.families.registry import MODES, PRESETS, default_preset
 from experiments.runs.choices import ImageChoice
 from experiments.training.request import Request
 
@@ -34,7 +34,7 @@ _flag(
 )
 _flag(flags.DEFINE_multi_string, "studies", None, "Built-in ones, with commas. By default all.")
 _flag(flags.DEFINE_list, "seeds", "0", "One run of each variant for each of these.")
-_flag(flags.DEFINE_enum, "preset", "tiny", PRESETS, "The size of the models.")
+_flag(flags.DEFINE_enum, "preset", None, PRESETS, "By default tiny, where the mode has it.")
 _count("max_steps", None, "Steps of each run. By default the preset's, and 4000 without --vary.")
 _flag(flags.DEFINE_enum, "mode", None, MODES, "With --vary: what to train. By default sparse.")
 _flag(flags.DEFINE_string, "hparams_override", None, "With --vary: settings that all runs have.")
@@ -76,9 +76,10 @@ def main(flags: Flags) -> None:
     given = {name: flags[name].value for name in _FIXED_FLAGS if flags[name].present}
     fixed = parse_overrides("hparams_override", flags.hparams_override) | given
     validate = bool(flags.vary) if flags.validate is None else flags.validate
-    choices = {"preset": flags.preset, "dataset": flags.dataset, "validate": validate}
+    preset = flags.preset or default_preset(flags.mode or "sparse", "tiny")
+    choices = {"preset": preset, "dataset": flags.dataset, "validate": validate}
     choices |= filled(ImageChoice, flags).treatment
-    name, max_steps = f"study-{flags.preset}", flags.max_steps
+    name, max_steps = f"study-{preset}", flags.max_steps
     if flags.vary:
         if flags.studies:
             raise UserError("--vary makes a study of your own. Leave out --studies.")
@@ -93,7 +94,7 @@ def main(flags: Flags) -> None:
             raise UserError(f"The built-in studies fix {next(iter(fixed))}. Use it with --vary.")
         studies = [STUDIES[key] for key in chosen(flags, "studies", list(STUDIES)) or STUDIES]
         max_steps = max_steps or _BUILT_IN_STEPS
-    decided = {"preset": flags.preset, "max_steps": max_steps, "validate": validate or None}
+    decided = {"preset": preset, "max_steps": max_steps, "validate": validate or None}
     Comparison(
         base=filled(Request, flags, only_given=True, **decided),
         seeds=chosen_seeds(flags),

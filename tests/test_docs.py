@@ -45,6 +45,17 @@ def test_the_group_example_runs():
     np.testing.assert_allclose(names["poses"], np.tile([0.6, 0.8, 3, -1], (5, 2, 1)), atol=1e-6)
 
 
+@pytest.mark.usefixtures("cached_resnet")
+def test_the_views_example_runs():
+    names = {}
+    exec(blocks(ROOT / "docs" / "views.md", "python")[0], names)
+    assert [names[name].shape for name in ("codes", "kinds", "rows")] == [
+        (32, 32, 16),
+        (32,),
+        (32, 512),
+    ]
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/framed.md"])
 def test_the_pretrained_model_gives_codes(page):
     example, names = blocks(ROOT / page, "python")[0], {}
@@ -58,6 +69,7 @@ def test_every_setting_is_described():
         (capsules.FramedCaps, ["library", "framed"]),
         (capsules.MatrixCapsNet, ["extensions"]),
         (capsules.GroupCapsNet, ["group"]),
+        (capsules.ViewCaps, ["views"]),
     ):
         text = "".join((ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
         names = {field.name for field in dataclasses.fields(model.hparams_class)}

@@ -102,7 +102,8 @@ def rows_of_seeds(dataset: str, orientation: str, seeds: list[int]) -> Iterator[
     images, labels, count = sample(dataset)
     grids = None
     for seed in seeds:
-        models, rows = {}, {}
+        models: dict[str, ViewCaps] = {}
+        rows: dict[str, Scores] = {}
         for name, settings in HEADS.items():
             keras.utils.set_random_seed(seed)
             models[name] = ViewCaps(orientation=orientation, **settings)

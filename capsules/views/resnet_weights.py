@@ -20,7 +20,7 @@ def fetched() -> Path:
     options: dict[str, Any] = {"revision": REVISION, "local_files_only": is_offline}
     try:
         return Path(huggingface_hub.hf_hub_download(REPOSITORY, FILE, **options))
-    except OSError as error:
+    except Exception as error:  # Those of its HTTP client share no other base.
         raise ValueError(
             f"Cannot fetch ResNet-18 ({type(error).__name__}). Save "
             f"https://huggingface.co/{REPOSITORY}/resolve/{REVISION}/{FILE} in a folder and give "

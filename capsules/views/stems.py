@@ -83,7 +83,8 @@ class ResNetStem(keras.layers.Layer):
     def call(self, squares: Tensor) -> Tensor:
         features = self.stages(self.standardized_rgb(squares))
         pooled = ops.average_pool(features, 2, 2, "valid", "channels_last")
-        return ops.sqrt(ops.stop_gradient(widen(pooled)))  # The root evens out strong features.
+        # The root evens out strong features. At 0 it would have no gradient for the pixels.
+        return ops.sqrt(widen(pooled) + 1e-12)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (input_shape[0], input_shape[1] // 32, input_shape[2] // 32, self.stage_widths[-1])

@@ -81,6 +81,7 @@ def start_tensorflow() -> None:
     wants_logs = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # It would report each retry.
     # With oneDNN comes an allocator that keeps its large buffers, which halves a step.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # A process would otherwise claim all of a GPU's memory, and leave none for a second command.

@@ -6,11 +6,11 @@ from experiments.families.family import Family
 
 FAMILIES: tuple[Family, ...] = (
     sparse.Sparse(),
-    views.Views(),
     convnet.Convolutional(),
     framed.Framed(),
     group.Group(),
     em.Matrix(),
+    views.Views(),
 )
 
 MODES = list(dict.fromkeys(mode for family in FAMILIES for mode in family.modes))
@@ -24,9 +24,10 @@ def family_of(model: str) -> Family:
     return {family.model: family for family in FAMILIES}[model]
 
 
-def default_preset(mode: str) -> str:
-    """The first that the mode's first family lists."""
-    return next(next(iter(each.modes[mode].presets)) for each in FAMILIES if mode in each.modes)
+def default_preset(mode: str, wanted: str = "paper") -> str:
+    """The wanted one if the mode has it, and else the mode's first."""
+    offers = [name for each in FAMILIES if mode in each.modes for name in each.modes[mode].presets]
+    return wanted if wanted in offers else offers[0]
 
 
 def family_for(mode: str, preset: str) -> Family:

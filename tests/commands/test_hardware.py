@@ -63,7 +63,8 @@ def test_the_step_becomes_an_xla_program(mode, monkeypatch):
     """
     device = "TPU" if hardware.has_tpu_kernels() else "CPU"
     monkeypatch.setattr(primary, "runs_on_cpu", lambda: False)
-    config = planned(*(GROUP if mode == "group" else TINY), f"--mode={mode}").config
+    flags = {"group": GROUP, "views": (*TINY, "--preset=scratch")}.get(mode, TINY)
+    config = planned(*flags, f"--mode={mode}").config
     model = step.trainable_model(config, tf.distribute.get_strategy())
     batch = {"images": tf.zeros([8, *config.preprocessing.input_shape]), "labels": tf.range(8)}
     variables = [*model.variables, *model.optimizer.variables]

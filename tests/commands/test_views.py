@@ -70,7 +70,8 @@ def test_a_run_is_watched_scored_and_drawn(capsys):
     assert rows["grid"]["run_settings"]["orientation"] == "any"
     command("encode")
     found = np.load("codes.npz")
-    fit, scored = found["split"] == "train", found["split"] == "test"
+    scored = np.isin(found["filenames"], data.load("photos").test.names)
+    fit = ~scored
     masked = found["capsules"] * found["mask"][..., None]
     for name, codes in (("latent", found["latent"]), ("masked", masked)):
         codes = codes.reshape(len(codes), -1)
@@ -118,6 +119,14 @@ def test_the_papers_modes_name_this_one_for_other_images_than_digits(capsys):
 )
 def test_mistakes_are_named(flags, message):
     assert message in refusal("train", "--dataset=photos", *flags)
+
+
+@pytest.mark.usefixtures("cached_resnet", "no_tensorboard_pictures")
+def test_a_sweep_compares_the_heads():
+    command("study", *BRIEF[:3], SMALL, "--vary=head=capsules,mlp", "--seeds=0", "--output=sweep")
+    configs = [json.loads(path.read_text()) for path in Path().rglob("config.json")]
+    assert {config["hparams"]["head"] for config in configs} == {"capsules", "mlp"}
+    assert {config["preset"] for config in configs} == {"resnet"}
 
 
 def with_hub_at(port):

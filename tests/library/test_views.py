@@ -12,6 +12,7 @@ import scipy.ndimage
 import tensorflow as tf
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone
+from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import normalize
 
 from capsules import ViewCaps, ViewTransformer
@@ -145,16 +146,20 @@ def test_a_pair_is_two_views_of_one_image_or_of_neighbours():
     assert len(set(image[:50])) == 50 and set(image[:50]) != set(image[50:100])
 
 
-@pytest.mark.usefixtures("cached_resnet")
-def test_capsules_come_to_own_one_kind_of_image_each():
+def test_each_capsule_comes_to_own_the_images_of_one_planted_kind():
     keras.utils.set_random_seed(0)
-    model = ViewCaps(**SMALL | {"side": 64, "num_prime_atoms": 32}, decay_steps=150)
-    model.fit(IMAGES, steps_per_epoch=150, verbose=0)
-    outputs = model.activations(IMAGES, ["latent", "mask"])
-    counts = outputs["mask"].astype(int).T @ np.eye(2)[LABELS]
-    assert counts.sum(axis=1).min() >= 5 and counts.max(axis=1).sum() >= 0.9 * len(IMAGES)
-    halves = np.square(outputs["latent"]).reshape(len(IMAGES), 2, -1).sum(axis=2).mean(axis=0)
-    np.testing.assert_allclose(halves, 1, atol=0.35)
+    generator, kinds = np.random.default_rng(0), np.arange(200) % 4
+    images = generator.normal(size=(4, 2304))[kinds] + generator.normal(size=(200, 2304))
+    grids = (images[:, None] + generator.normal(size=(200, 5, 2304))).reshape(200, 5, 3, 3, 256)
+    model = ViewCaps(num_prime_atoms=32, num_latent_capsules=4)
+    model.build((None, 32, 32, 1))
+    model.calibration.fit(grids)
+    model.fit(bank.Pairs(bank.ViewBank(grids, bank.nearest(images, 10), 0), 64, 300), verbose=0)
+
+    outputs = model.outputs_of_grids(tf.constant(grids.swapaxes(0, 1), tf.float32))
+    assert adjusted_rand_score(kinds, np.argmax(outputs["mask"], axis=1)) == 1
+    steady = outputs["latent"].numpy()[:, 4:]
+    assert np.square(steady).sum() / 200 == pytest.approx(1, 1e-3)
 
 
 @pytest.mark.usefixtures("cached_resnet")
@@ -177,7 +182,7 @@ def test_odd_images_give_finite_codes(images, settings):
 @pytest.mark.usefixtures("cached_resnet")
 def test_a_stream_of_images_loads_the_stem_too():
     streamed, banked = ViewCaps(**SMALL), ViewCaps(**SMALL)
-    streamed.fit(tf.data.Dataset.from_tensor_slices(IMAGES).batch(30), verbose=0)
+    streamed.fit(tf.data.Dataset.from_tensor_slices(IMAGES).batch(30), shuffle=False, verbose=0)
     banked.fit(IMAGES, epochs=1, verbose=0)
     assert streamed.optimizer.iterations.numpy() == 2
     np.testing.assert_equal(streamed.stem.get_weights(), banked.stem.get_weights())
@@ -210,3 +215,14 @@ def test_the_transformer_follows_its_seed_and_pickles(stem):
     assert len(transformer.get_feature_names_out()) == codes.shape[1]
     np.testing.assert_allclose(clone(transformer).fit_transform(rows), codes, atol=1e-5)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(transformer)).transform(rows), codes)
+
+
+@pytest.mark.usefixtures("cached_resnet")
+def test_a_code_has_a_gradient_for_the_pixels():
+    model, image = ViewCaps(**SMALL), tf.constant(IMAGES[:1, ..., None] / 255, tf.float32)
+    model.before_training(lambda: IMAGES[:8])
+    with tf.GradientTape() as tape:
+        tape.watch(image)
+        code = model(image)["latent"]
+    gradient = tape.gradient(code, image).numpy()
+    assert np.isfinite(gradient).all() and gradient.any()

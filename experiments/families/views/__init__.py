@@ -96,7 +96,7 @@ class Views(Family):
         return {}
 
     def benchmark(self, stopwatch: Stopwatch) -> dict[str, float]:
-        results = {}
+        results: dict[str, float] = {}
         for orientation, times in (("upright", 1), ("any", 1), ("upright", 10)):
             found = stopwatch.files_to_codes("views", {"orientation": orientation}, times)
             name = f"{found.pop('images'):,} images, {orientation}"
