@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from experiments.reporting.tables import Row, Table, accuracy_cell
 
 _CONTROLS = {
@@ -104,3 +106,45 @@ def headline_cells(rows, framed_rows):
         line(framed_rows, "sparse", "latent"),
         *(line(rows, "sparse", control) for control in ("pixels", "centred_pixels")),
     ]
+
+
+VIEW_SETS = {
+    "plankton": "Plankton",
+    "sign_digits": "Sign digits",
+    "smallnorb": "smallNORB",
+    "fashion": "Fashion",
+    "cifar10": "CIFAR-10",
+    "mnist": "MNIST",
+}
+_VIEW_FEATURES = {
+    "pixels": "Pixels",
+    "pooled ResNet-18": "ResNet-18, pooled",
+    "grid": "The frozen grid",
+    "steady components": "Steady components alone",
+    "MLP": "+ an MLP",
+    "unmasked capsules": "+ capsules with no mask",
+    "sparse capsules": "**+ sparse capsules (`latent`)**",
+}
+
+
+def _view_line(rows: Sequence[Row], features: str, measure: str) -> list[str]:
+    """Means over the seeds, and then their mean over the sets, with its range over the seeds."""
+    own = [row for row in rows if row["features"] == features]
+    found = 100 * np.array([[r[measure] for r in own if r["set"] == name] for name in VIEW_SETS])
+    by_seed = found.mean(axis=0)
+    spread = f" ({by_seed.min():.1f}–{by_seed.max():.1f})" if len(by_seed) > 1 else ""
+    return [*(f"{each:.1f}" for each in found.mean(axis=1)), f"{found.mean():.1f}{spread}"]
+
+
+def views_tables(rows: Sequence[Row]) -> list[Table]:
+    titles = {"few_labels": "10 labels a class", "all_labels": "All labels", "k_means": "k-means"}
+    tables = [
+        [
+            [title, *VIEW_SETS.values(), "Mean"],
+            *([name, *_view_line(rows, key, measure)] for key, name in _VIEW_FEATURES.items()),
+        ]
+        for measure, title in titles.items()
+    ]
+    groups = {"owner_purity": "The capsule that owns it", "k_means_purity": "k-means on `latent`"}
+    lines = ([name, *_view_line(rows, "sparse capsules", key)] for key, name in groups.items())
+    return [*tables, [["An image's group, of 16", *VIEW_SETS.values(), "Mean"], *lines]]

@@ -131,6 +131,16 @@ def test_the_framed_tables_are_the_measured_rows():
     assert_shown("framed", *doc_tables.framed_tables(measured("framed_results")).values())
 
 
+def test_the_views_tables_are_the_measured_rows():
+    results = measured("views_results")
+    few, *others = doc_tables.views_tables(results["rows"])
+    assert_shown("views", few, *others)
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert all(f"{few[line][-1].split()[0]}%" in readme for line in (1, 2, -1))
+    (scratch,) = results["scratch"]
+    assert f"{scratch['accuracy']:.2%}" in (ROOT / "docs" / "views.md").read_text("utf-8")
+
+
 def test_the_studies_and_the_attack_are_the_measured_rows():
     results = measured("extensions_results")
     assert_shown("extensions", doc_tables.studies_table(results["studies"]))

@@ -75,9 +75,9 @@ class ViewBank:
 class Pairs(keras.utils.PyDataset):
     """A bank's batches for `fit`, new in each epoch."""
 
-    def __init__(self, bank: ViewBank, batch_size: int, steps: int, first_step: int = 0) -> None:
+    def __init__(self, bank: ViewBank, batch_size: int, steps: int) -> None:
         super().__init__()
-        self.bank, self.batch_size, self.steps, self.step = bank, batch_size, steps, first_step
+        self.bank, self.batch_size, self.steps, self.step = bank, batch_size, steps, 0
 
     def on_epoch_end(self) -> None:
         self.step += self.steps
