@@ -136,7 +136,7 @@ def test_the_views_tables_are_the_measured_rows():
     few, *others = doc_tables.views_tables(results["rows"])
     assert_shown("views", few, *others)
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert all(f"{few[line][-1].split()[0]}%" in readme for line in (1, 2, -1))
+    assert all(f"{few[line][-1].split()[0]}%" in readme for line in (1, 2, 3, 5, -1))
     (scratch,) = results["scratch"]
     assert f"{scratch['accuracy']:.2%}" in (ROOT / "docs" / "views.md").read_text("utf-8")
 
