@@ -172,8 +172,8 @@ def _draw_sweeps(subject: Subject, folder: str) -> None:
 
 def _as_in_training(preprocessing: data.Preprocessing) -> str:
     if preprocessing.shift:
-        return f"shifted by up to {preprocessing.shift} pixels"
-    return "cropped at random" if preprocessing.crop else "not shifted"
+        return f", shifted by up to {preprocessing.shift} pixels"
+    return ", cropped at random" if preprocessing.crop else ""
 
 
 def _draw_classes(subject: Subject, folder: str) -> None:
@@ -184,7 +184,7 @@ def _draw_classes(subject: Subject, folder: str) -> None:
     views = {"classes_by_capsule": (subject.counted, labels, subject.outputs)}
     if (preprocessing := subject.preprocessing).shift or preprocessing.crop:
         stream = data.training_arrays(subject.stored, preprocessing, batch_size=len(labels), seed=0)
-        batch, counted = next(stream), f"{subject.which_images}, {_as_in_training(preprocessing)}"
+        batch, counted = next(stream), f"{subject.which_images}{_as_in_training(preprocessing)}"
         moved = probes.outputs_of(subject.model, batch["images"])
         views["classes_by_capsule_shifted"] = (counted, batch["labels"], moved)
     capsules = [str(capsule) for capsule in range(subject.outputs["support"].shape[1])]
@@ -217,7 +217,7 @@ def _draw_lifetime(
         for name in (f"win_frequency{suffix}", f"boost{suffix}")
     )
     band = mask.target_min_freq, mask.target_max_freq
-    counted = f"the training batches, {_as_in_training(subject.preprocessing)}"
+    counted = f"the training batches{_as_in_training(subject.preprocessing)}"
     figure = plots.lifetime_sparsity(np.array(steps), frequency, boost, band, counted)
     plots.save(figure, folder, f"lifetime_sparsity{suffix}.png")
 

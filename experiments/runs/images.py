@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -29,7 +30,11 @@ class Inference(data.Preprocessing):
         intake = self.intake
         assert intake is not None
         check_convertible(split.image_shape[2], self.channels)
-        return split.mapped(lambda images: intake(tf.constant(images)).numpy(), intake)
+        fit: Callable = intake
+        if split.stored_size is None:  # They come one at a time, which is slow without a graph.
+            any_size = tf.TensorSpec([None, None, None, split.image_shape[2]])
+            fit = tf.function(intake.__call__, [any_size], autograph=False)
+        return split.mapped(lambda images: fit(tf.constant(images)).numpy(), intake)
 
 
 def open_images(

@@ -10,6 +10,7 @@ from PIL import Image
 
 import data
 from experiments.speed import timings
+from experiments.speed.memory import peak_gigabytes
 
 
 def measure(kind: str, count: int) -> dict[str, float]:
@@ -25,9 +26,9 @@ def measure(kind: str, count: int) -> dict[str, float]:
 
 def _load(folder: str) -> dict[str, float]:
     """With the fingerprint, which every command goes on to need."""
-    before = timings.peak_gigabytes()
+    before = peak_gigabytes()
     seconds = timings.once(lambda: data.load(folder).trained_on.fingerprint)
-    return {"seconds": seconds, "added_gigabytes": timings.peak_gigabytes() - before}
+    return {"seconds": seconds, "added_gigabytes": peak_gigabytes() - before}
 
 
 def _write_files(folder: Path, images: np.ndarray, labels: np.ndarray, count: int) -> None:

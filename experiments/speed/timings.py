@@ -9,7 +9,6 @@ import itertools
 import math
 import multiprocessing
 import statistics
-import sys
 import tempfile
 import timeit
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import tensorflow as tf
 from sklearn.svm import SVC
 
@@ -30,6 +28,7 @@ from experiments.reporting.scores import Scoring, report_scores
 from experiments.runs.choices import ImageChoice, RunChoice
 from experiments.scoring.classifiers import Classifier
 from experiments.speed import photos
+from experiments.speed.memory import peak_gigabytes
 from experiments.training.planning import Plan, plan_run
 from experiments.training.request import Request
 from experiments.training.step import distributed_batches, make_step, trainable_model
@@ -97,15 +96,6 @@ class Stopwatch:
 
 def once(job: Job) -> float:
     return timeit.timeit(job, setup=gc.enable, number=1)
-
-
-def peak_gigabytes() -> float:
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset / 1e9
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 def matrix_gigaflops(watch: Stopwatch) -> float:

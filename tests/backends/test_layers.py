@@ -200,6 +200,7 @@ def test_every_public_layer_is_listed():
         "ConvNet",
         "GroupCapsNet",
         "MatrixCapsNet",
+        "ViewCaps",
         *TESTED_APART,
     } == set(LAYERS)
 

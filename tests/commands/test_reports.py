@@ -11,9 +11,10 @@ from experiments.reporting import gallery
 from experiments.reporting.page import write_report
 from experiments.scoring import evaluation
 from experiments.speed import backends, timings
+from experiments.speed.memory import peak_gigabytes
 from experiments.training.request import Request
 from tests import sample_files
-from tests.processes import FORKING
+from tests.processes import FORKING, finish, python
 from tests.running import command, refusal
 
 
@@ -73,6 +74,16 @@ def test_the_benchmark_gives_each_form_its_own_worker(monkeypatch):
     monkeypatch.setattr(timings, "worker", worker)
     found = timings.plain_and_tuned(timings.Stopwatch(Request(), jit=False, repeats=1))
     assert [found[form]["peak_gigabytes"] for form in ("plain", "tuned")] == ["plain", None]
+
+
+def test_a_workers_peak_memory_is_its_own_and_not_its_parents():
+    program = (
+        "from experiments.speed.memory import peak_gigabytes as peak; "
+        "before = peak(); held = b'x' * 200_000_000; del held; print(before, peak())"
+    )
+    before, after = map(float, finish(python("-c", program, cold=True))[0].split())
+    assert before < 0.1 < peak_gigabytes()
+    assert after - before == pytest.approx(0.2, abs=0.01)
 
 
 def test_the_benchmark_measures_both_forms_and_both_svms(run, monkeypatch):
