@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import shutil
 import socket
 import threading
 from pathlib import Path
@@ -93,6 +94,25 @@ def test_from_scratch_it_fetches_nothing_and_resumes_exactly():
     assert model.hparams.elastic > 0 and model.image_shape == (28, 28, 1)
     assert model.encode(data.load("mnist_sample").test.read(range(3))).shape == (3, 16, 16)
     assert "its own stem" in refusal("svm_eval", "--features=grid", "--train_size=20")
+
+
+@pytest.mark.usefixtures("no_tensorboard_pictures")
+def test_a_run_resumes_without_the_folder_of_its_stem(cached_resnet, monkeypatch):
+    shutil.copytree(cached_resnet, "stem")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
+    command("train", *BRIEF, "--stem_dir=stem", "--max_steps=4", "--save_step=2", "--run_dir=whole")
+    shutil.rmtree("stem")
+    command("train", without_its_end(Path("whole"), Path("run")))
+    assert_same_state(Path("run"), Path("whole"), 0)
+
+
+def test_two_devices_share_each_batch_of_pairs(cached_resnet):
+    command("train", *BRIEF, "--run_dir=one")
+    flags = ["--strategy=mirrored", "--cpu_devices=2", f"--stem_dir={cached_resnet}"]
+    assert "2 replica" in finish(start("train", *BRIEF, *flags, "--run_dir=two"))[1]
+    one, two = (keras.models.load_model(f"{run}/model.keras") for run in ("one", "two"))
+    np.testing.assert_equal(one.stem.get_weights(), two.stem.get_weights())
+    assert two.optimizer.iterations.numpy() == 2 and np.isfinite(two.encode(IMAGES)).all()
 
 
 @pytest.mark.usefixtures("no_tensorboard_pictures")
