@@ -4,6 +4,7 @@ Axes: B batch, S the side of the square that a stem takes, C channels, V views.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from keras import ops
@@ -15,6 +16,18 @@ MILD, STRONG = 1, 2
 _CLOSE_UP = 0.85  # The share of the side that the second fixed view shows.
 _KNOTS = 4  # An elastic field is smooth between so many points a side.
 _SCALARS = 10
+_SHEAR_AND_PATCH = 7
+
+
+class Distortions(NamedTuple):
+    """What a view may do to a shape, beyond a camera's moves. Each is a share of the side."""
+
+    elastic: float = 0
+    shear: float = 0
+    patch: float = 0
+
+
+_NONE = Distortions()
 
 
 def resizing_matrix(stored: int, wanted: int, kernel: int = Image.Resampling.BICUBIC) -> np.ndarray:
@@ -51,16 +64,23 @@ def fixed_views(images: Tensor, side: int, orientation: str) -> list[Tensor]:
     return views
 
 
-def noise_size(channels: int) -> int:
-    return _SCALARS + 2 * _KNOTS**2 + channels
+def noise_size(channels: int, distortions: Distortions = _NONE) -> int:
+    more = _SHEAR_AND_PATCH if distortions.shear or distortions.patch else 0
+    return _SCALARS + 2 * _KNOTS**2 + channels + more
 
 
 def random_view(
-    squares: Tensor, noise: Tensor, strength: int, orientation: str, elastic: float
+    squares: Tensor,
+    noise: Tensor,
+    strength: int,
+    orientation: str,
+    distortions: Distortions = _NONE,
 ) -> Tensor:
-    """One view of each of [B, S, S, C], from uniform noise [B, noise_size(C)] within ±1."""
-    side = squares.shape[1]
-    scalars, knots, gains = ops.split(noise, [_SCALARS, _SCALARS + 2 * _KNOTS**2], axis=1)
+    """One view of each of [B, S, S, C], from uniform noise [B, noise_size(C, …)] within ±1."""
+    _, side, _, channels = squares.shape
+    elastic, shear, patch = distortions
+    scalars, knots = noise[:, :_SCALARS], noise[:, _SCALARS : noise_size(0)]
+    gains, more = noise[:, noise_size(0) : noise_size(channels)], noise[:, noise_size(channels) :]
     zoom, aspect, turn, mirror, down, across, *light = ops.unstack(scalars[..., None, None], axis=1)
     extra = strength - MILD
 
@@ -68,6 +88,8 @@ def random_view(
     places = constant((2 * np.arange(side) + 1) / side - 1, squares)
     scale, stretch = ops.exp(0.2 * strength * zoom - 0.12 * extra), ops.exp(0.15 * extra * aspect)
     y, x = scale / stretch * places[:, None], scale * stretch * places[None, :]
+    if shear:
+        x = x + shear * strength / STRONG * more[:, 0, None, None] * y
     if orientation == "any":
         angle, x = math.pi * turn, ops.where(mirror < 0, -x, x)
     else:
@@ -78,7 +100,20 @@ def random_view(
         smooth = resizing_matrix(_KNOTS, side)
         field = _resampled(ops.reshape(knots, [-1, _KNOTS, _KNOTS, 2]), smooth, smooth)
         rows, columns = rows + 2 * elastic * field[..., 0], columns + 2 * elastic * field[..., 1]
+    if patch:
+        rows, columns = _patched(rows, columns, more[:, 1:], patch)
     return _relit(_sampled(squares, rows, columns), light, gains, strength)
+
+
+def _patched(rows: Tensor, columns: Tensor, noise: Tensor, largest: float) -> tuple[Tensor, Tensor]:
+    """One rectangle shows another part of the image, so that no single stroke can name it."""
+    places = ops.stack([rows, columns], axis=3)  # [B, S, S, 2]
+    centre, size, source = ops.split(noise[:, None, None], 3, axis=3)
+    offsets = places - centre / 2  # Both centres lie in the middle half of the image.
+    reach = largest * (5 + 3 * size) / 8  # From a quarter of the largest.
+    is_inside = ops.all(ops.abs(offsets) < reach, axis=3, keepdims=True)
+    places = ops.where(is_inside, source / 2 + offsets, places)
+    return places[..., 0], places[..., 1]
 
 
 def _sampled(squares: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import keras
 
 from capsules import checks
 from capsules.hparams import CosineHParams
+from capsules.views.augment import Distortions
 
 _WARM_UP = 0.3  # Of the run.
 
@@ -30,6 +31,8 @@ class ViewHParams(CosineHParams):
 
     orientation: str = _choice("upright", "any")
     elastic: float = 0.0
+    shear: float = 0.0
+    patch: float = 0.0
     bank_images: int = 10_000
     neighbours: int = dataclasses.field(default=10, metadata={"least": 0})
 
@@ -54,6 +57,7 @@ class ViewHParams(CosineHParams):
         if self.side is None:
             object.__setattr__(self, "side", 96 if self.is_frozen else 32)
         checks.number("dropout", self.dropout, 0, 0.95)
+        checks.number("patch", self.patch, 0, 1)
         checks.number("temperature", self.temperature, 0.001)
         if self.is_frozen and self.square_side % 32:
             raise ValueError(f"side must be a multiple of 32 for ResNet-18; got {self.side}.")
@@ -71,6 +75,10 @@ class ViewHParams(CosineHParams):
     def square_side(self) -> int:
         assert self.side is not None
         return self.side
+
+    @property
+    def distortions(self) -> Distortions:
+        return Distortions(self.elastic, self.shear, self.patch)
 
     @property
     def is_frozen(self) -> bool:

@@ -128,10 +128,14 @@ class ViewCaps(ImageModel):
 
     # Learning, from pairs: the first view of each image, and then the second of each.
 
+    @property
+    def noise_size(self) -> int:
+        return augment.noise_size(self.image_shape[2], self.hparams.distortions)
+
     def _random_views(self, squares: Tensor, noise: Tensor, strengths: tuple) -> list[Tensor]:
-        orientation, elastic = self.hparams.orientation, self.hparams.elastic
+        orientation, distortions = self.hparams.orientation, self.hparams.distortions
         return [
-            augment.random_view(squares, noise[:, index], strength, orientation, elastic)
+            augment.random_view(squares, noise[:, index], strength, orientation, distortions)
             for index, strength in enumerate(strengths)
         ]
 
@@ -142,7 +146,7 @@ class ViewCaps(ImageModel):
             grids = ops.concatenate([batch["grids"][:, 0], batch["grids"][:, 1]])
         else:
             squares = augment.squared(self._prepared(batch["images"]), hparams.square_side)
-            shape = (ops.shape(squares)[0], 2, augment.noise_size(squares.shape[3]))
+            shape = (ops.shape(squares)[0], 2, self.noise_size)
             noise = uniform_at(2 * step, shape, 1, self.variable_dtype)
             views = self._random_views(squares, noise, (MILD, STRONG))
             grids = self.stem(ops.concatenate(views), training=training)
@@ -207,7 +211,7 @@ class ViewCaps(ImageModel):
         grids = bank.gathered(
             lambda rows, noise: grids_of(self._prepared(read(rows)), ops.convert_to_tensor(noise)),
             bank.chosen_images(count, hparams.bank_images, seed),
-            (len(_BANKED_STRENGTHS), augment.noise_size(self.image_shape[2])),
+            (len(_BANKED_STRENGTHS), self.noise_size),
             seed,
             verbose,
         )

@@ -91,7 +91,7 @@ def test_from_scratch_it_fetches_nothing_and_resumes_exactly():
     command("train", without_its_end(Path("whole"), Path("run")))
     assert_same_state(Path("run"), Path("whole"), 0)
     model = keras.models.load_model("run/model.keras")
-    assert model.hparams.elastic > 0 and model.image_shape == (28, 28, 1)
+    assert all(model.hparams.distortions) and model.image_shape == (28, 28, 1)
     assert model.encode(data.load("mnist_sample").test.read(range(3))).shape == (3, 16, 16)
     assert "its own stem" in refusal("svm_eval", "--features=grid", "--train_size=20")
 

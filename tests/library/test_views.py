@@ -71,16 +71,20 @@ def test_a_saved_model_needs_neither_the_folder_nor_the_hub(cached_resnet, tmp_p
     assert not np.allclose(loaded.head.get_weights()[0], model.head.get_weights()[0])
 
 
-def test_a_mild_view_is_the_warp_and_the_gamma_that_its_noise_names():
+@pytest.mark.parametrize("shear", [0, 0.4])
+def test_a_mild_view_is_the_warp_and_the_gamma_that_its_noise_names(shear):
     image = scipy.ndimage.gaussian_filter(sample_files.noise(24, 24) / 255, 1)
     zoom, turn, down, across, gamma = 0.5, -0.8, 0.3, -1.0, 0.6
-    noise = np.zeros((1, augment.noise_size(1)), np.float32)
+    distortions = augment.Distortions(shear=shear)
+    noise = np.zeros((1, augment.noise_size(1, distortions)), np.float32)
+    noise[0, augment.noise_size(1) :] = 1
     noise[0, [0, 2, 4, 5, 6]] = zoom, turn, down, across, gamma
     squares = tf.constant(image[None, ..., None], tf.float32)
-    view = augment.random_view(squares, tf.constant(noise), augment.MILD, "upright", 0)
+    view = augment.random_view(squares, tf.constant(noise), augment.MILD, "upright", distortions)
 
     cos, sin = np.cos(np.radians(10 * turn)), np.sin(np.radians(10 * turn))
     matrix, middle = np.exp(0.2 * zoom) * np.array([[cos, sin], [-sin, cos]]), np.full(2, 11.5)
+    matrix = matrix @ [[1, 0], [shear / 2, 1]]
     offset = middle - matrix @ middle + 0.07 * 24 * np.array([down, across])
     warped = scipy.ndimage.affine_transform(image, matrix, offset, order=1, mode="nearest")
     np.testing.assert_allclose(view[0, ..., 0], warped ** np.exp(0.3 * gamma), atol=1e-5)
@@ -197,6 +201,8 @@ def test_a_stream_of_images_loads_the_stem_too():
         ({"conv_channels": (8,)}, "no effect"),
         ({"routing": 1}, "same support"),
         ({"dropout": 1}, "dropout"),
+        ({"patch": 2}, "patch"),
+        ({"shear": -1}, "shear"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

@@ -23,7 +23,7 @@ _PRESETS = {
     "scratch": Preset(_SCRATCH, 128, max_steps=10_000, save_step=1000, spans_run=True),
 }
 _SCRATCH_SIDES = (32, 48)
-_DIGIT_ELASTIC = 0.08
+_HANDWRITING = {"elastic": 0.08, "shear": 0.5, "patch": 0.6}
 
 
 class Views(Family):
@@ -71,10 +71,8 @@ class Views(Family):
         if hparams["stem"] != "scratch":
             return {}
         smaller, larger = _SCRATCH_SIDES
-        return {
-            "side": smaller if max(preprocessing.input_shape[:2]) <= smaller else larger,
-            "elastic": _DIGIT_ELASTIC if preprocessing.digits else 0.0,
-        }
+        side = smaller if max(preprocessing.input_shape[:2]) <= smaller else larger
+        return {"side": side} | (_HANDWRITING if preprocessing.digits else {})
 
     def batches(
         self, model: ViewCaps, split: data.Split, preprocessing: data.Preprocessing, **stream: Any

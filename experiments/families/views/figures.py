@@ -25,8 +25,8 @@ def _draw_views(subject: Subject, folder: str) -> None:
     views, strengths = [squares], {"mild": augment.MILD, "strong": augment.STRONG}
     labels = [name for name in strengths for _ in range(4)]
     for name in labels:
-        noise = generator.uniform(-1, 1, (len(squares), augment.noise_size(squares.shape[3])))
-        settings = strengths[name], hparams.orientation, hparams.elastic
+        noise = generator.uniform(-1, 1, (len(squares), subject.model.noise_size))
+        settings = strengths[name], hparams.orientation, hparams.distortions
         views.append(augment.random_view(squares, tf.constant(noise, tf.float32), *settings))
     title = f"Views that are trained to share a code (orientation: {hparams.orientation})"
     figure = plots.image_grid(np.stack(views, axis=1), title, column_labels=["image", *labels])
