@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from experiments.probing.streaming import Extractor
     from experiments.probing.subject import Subject
 
-_SCRATCH = {"stem": "scratch", "learning_rate": 0.004, "dropout": 0.0}
+_SCRATCH = {"stem": "scratch", "learning_rate": 0.004, "dropout": 0.0, "temperature": 0.15}
 _PRESETS = {
     # A code costs up to eight passes of the stem, so few images are watched.
     "resnet": Preset({}, 128, max_steps=300, save_step=300, spans_run=True, watched_images=256),
