@@ -148,3 +148,17 @@ def views_tables(rows: Sequence[Row]) -> list[Table]:
     groups = {"owner_purity": "The capsule that owns it", "k_means_purity": "k-means on `latent`"}
     lines = ([name, *_view_line(rows, "sparse capsules", key)] for key, name in groups.items())
     return [*tables, [["An image's group, of 16", *VIEW_SETS.values(), "Mean"], *lines]]
+
+
+def scratch_table(rows: Sequence[Row]) -> Table:
+    return [
+        ["Clusters of", "Per cent right", "95% interval"],
+        *(
+            [
+                f"`{row['features']}`",
+                f"{100 * row['accuracy']:.2f}",
+                "–".join(f"{100 * end:.1f}" for end in row["interval"]),
+            ]
+            for row in rows
+        ),
+    ]

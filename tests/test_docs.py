@@ -134,11 +134,10 @@ def test_the_framed_tables_are_the_measured_rows():
 def test_the_views_tables_are_the_measured_rows():
     results = measured("views_results")
     few, *others = doc_tables.views_tables(results["rows"])
-    assert_shown("views", few, *others)
+    assert_shown("views", few, *others, doc_tables.scratch_table(results["scratch"]))
     readme = (ROOT / "README.md").read_text("utf-8")
     assert all(f"{few[line][-1].split()[0]}%" in readme for line in (1, 2, 3, 5, -1))
-    (scratch,) = results["scratch"]
-    assert f"{scratch['accuracy']:.2%}" in (ROOT / "docs" / "views.md").read_text("utf-8")
+    assert f"{results['scratch'][0]['accuracy']:.2%}" in readme
 
 
 def test_the_studies_and_the_attack_are_the_measured_rows():
