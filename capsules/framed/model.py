@@ -15,7 +15,7 @@ from capsules.framed import edges, frame
 from capsules.hparams import CapsuleHParams
 from capsules.inputs.ground import from_ink, ground_of, to_ink
 from capsules.layers.losses import reconstruction_loss
-from capsules.layers.ops import first_largest, length, widen
+from capsules.layers.ops import first_largest, length, read_out, widen
 from capsules.model import SparseCaps
 from capsules.outputs import Output, Role
 
@@ -122,7 +122,8 @@ class FramedCaps(SparseCaps):
         """Encodes views [N, S, S, C], and measures how well the masked code gives their edges."""
         outputs = super().encoder_outputs(views, training=training)
         masked = outputs["mask"][..., None] * outputs["latent"]
-        predicted = self.edge_decoder(ops.reshape(masked, [-1, math.prod(masked.shape[1:])]))
+        flat = ops.reshape(masked, [-1, math.prod(masked.shape[1:])])
+        predicted = read_out(self.edge_decoder, flat)
         target = ops.reshape(edges.oriented_edges(views), [-1, predicted.shape[1]])
         error = reconstruction_loss(target, predicted)
         relative = error / ops.sum(ops.square(target), axis=1)

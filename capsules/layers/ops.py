@@ -70,3 +70,9 @@ def first_largest(x: Tensor) -> Tensor:
 def widest(x: Tensor) -> Tensor:
     """In the widest floats that there are."""
     return ops.cast(x, WIDEST_FLOAT)
+
+
+@tunable
+def read_out(linear: keras.layers.Dense, masked: Tensor) -> Tensor:
+    """A linear map of masked capsules [B, L·D], most of which are faint: [B, units]."""
+    return linear(masked)

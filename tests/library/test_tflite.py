@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import capsules
 from capsules import em, group
+from capsules.layers.ops import read_out
 from tests import sample_files
 from tests.lite import run_tflite
 
@@ -45,6 +46,16 @@ def test_the_layers_convert_with_no_extra_operations(network):
     expected = model(IMAGES).numpy()
     assert np.abs(expected[0] - expected[1]).max() > 1e-4
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+
+
+def test_faint_capsules_count_beside_a_large_bias():
+    linear = keras.layers.Dense(8, kernel_initializer="ones", bias_initializer="ones")
+    linear.build((None, 512))
+    masked = keras.Input((512,))
+    model = keras.Model(masked, keras.layers.Lambda(lambda x: read_out(linear, x), (8,))(masked))
+    converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    (found,) = run_tflite(converted, np.full((2, 512), 2**-26)).values()
+    np.testing.assert_array_equal(found, 1 + 2**-17)
 
 
 def test_a_loaded_model_converts():
