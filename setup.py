@@ -42,6 +42,7 @@ setup(
     package_data={
         "capsules": ["py.typed", "assets/*"],
         "data": ["assets/*"],
+        "experiments.exploring": ["page/*"],
         "experiments.reporting": ["*.html"],
     },
     install_requires=requirements(os.environ.get("SPARSECAPS_FOR") or "cpu"),
@@ -56,6 +57,7 @@ setup(
             "mypy",
             "pandas",
             "pillow-heif>=1",
+            "playwright",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. Importing the package registers
 and models with Keras, so that `keras.models.load_model` can open them.
 """
 
+from capsules.classifier import CodeClassifier
 from capsules.convnet import ConvNet
 from capsules.em import MatrixCapsNet
 from capsules.estimator import CapsuleTransformer
@@ -26,6 +27,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Boosting",
     "CapsuleTransformer",
+    "CodeClassifier",
     "ConvNet",
     "Decoder",
     "Frame",

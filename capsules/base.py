@@ -1,12 +1,14 @@
 """The contract of every model, and what it gets in return: saving, `fit` and inference."""
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
+import scipy.special
 from keras import ops
 from keras.src.backend.common.global_state import get_global_attribute
 
@@ -16,6 +18,7 @@ from capsules.hparams import HParams
 from capsules.inputs import batches
 from capsules.inputs.batches import Tensors
 from capsules.inputs.intake import Intake
+from capsules.layers.decoder import Decoder
 from capsules.layers.losses import label_rule
 from capsules.layers.ops import fits
 from capsules.layers.sparsity import SparseMask
@@ -23,6 +26,7 @@ from capsules.outputs import LATENT, Output, Role
 from capsules.steps import Steps
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
+_SUREST = 1e-7
 _NO_HDF5 = "Keras could not load this model from an HDF5 file. Give a name that ends in .keras."
 
 
@@ -35,12 +39,14 @@ class ImageModel(Steps):
     Attributes:
         takes_any_size: Whether it finds the object itself, in an image of any size.
         masked_output: The output [B, L, D] whose capsules `mask` [B, L] weighs.
+        drawn_range: The outputs of `dense_decoder` that stand for black and for white.
         intake: What brings any image to the model's input. A run's saved model has its run's.
     """
 
     hparams_class: ClassVar[type[HParams]]
     takes_any_size: ClassVar[bool] = False
     masked_output: ClassVar[str] = "latent"
+    drawn_range: ClassVar[tuple[float, float]] = (0, 1)
 
     def __init__(self, **settings: Any) -> None:
         given = {key: settings.pop(key) for key in _KERAS_ARGUMENTS if key in settings}
@@ -88,9 +94,19 @@ class ImageModel(Steps):
         return self.num_classes is not None
 
     @property
+    def scores_are_logits(self) -> bool:
+        """If not, each is the probability that its class is present."""
+        return False
+
+    @property
     def can_decode(self) -> bool:
         """Whether `decode` draws images from codes alone."""
         return False
+
+    @property
+    def dense_decoder(self) -> Decoder | None:
+        """The layer that draws from mask · `latent` and nothing else, if there is one."""
+        return None
 
     def sparse_masks(self) -> dict[str, SparseMask]:
         """From the lowest, by the suffix of their `mask` and `support`. The top's is empty."""
@@ -107,6 +123,14 @@ class ImageModel(Steps):
     def decode(self, capsules: Any) -> np.ndarray:
         """Draws [N, H, W, C] from codes [N, L, D]."""
         raise ValueError(f"{type(self).__name__} has no decoder.")
+
+    def class_probabilities(self, images: Any, batch_size: int = 256) -> np.ndarray:
+        """[N, classes], given that each image shows exactly one of them."""
+        if not self.can_classify:
+            raise ValueError(
+                "This model learned no classes. Fit a capsules.CodeClassifier to its codes."
+            )
+        return self.probabilities_of(self.activations(images, ["scores"], batch_size)["scores"])
 
     def losses_on(self, batch: Tensors) -> Tensors:
         """`losses_of` a batch of arrays, outside training."""
@@ -134,6 +158,20 @@ class ImageModel(Steps):
     def names_of(self, *roles: Role) -> list[str]:
         """The outputs that have one of these roles."""
         return [name for name, output in self.declared_outputs.items() if output.role in roles]
+
+    def probabilities_of(self, scores: np.ndarray) -> np.ndarray:
+        """Each class's odds, as a share of all of them: [N, classes]."""
+        scores = scores.astype(np.float64)
+        if not self.scores_are_logits:
+            scores = scipy.special.logit(np.clip(scores, _SUREST, 1 - _SUREST))
+        return scipy.special.softmax(scores, axis=1)
+
+    def weights_digest(self) -> str:
+        """Changes with any weight, and so tells whether a classifier's codes were this model's."""
+        state = hashlib.sha256()
+        for weight in self.get_weights():
+            state.update(np.asarray(weight, "<f4").tobytes())
+        return state.hexdigest()[:20]
 
     def steps_taken(self) -> Tensor | int:
         return self.optimizer.iterations if self.compiled else 0
@@ -315,6 +353,11 @@ class ImageModel(Steps):
     def encode(self, images: Any, batch_size: int = 256) -> np.ndarray:
         """Returns the unmasked code [N, L, D] of each image. It changes no state."""
         return self.activations(images, ["latent"], batch_size)["latent"]
+
+    def classify(self, images: Any, batch_size: int = 256) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the likeliest class [N] of each image, and its probability [N]."""
+        probabilities = self.class_probabilities(images, batch_size)
+        return probabilities.argmax(axis=1), probabilities.max(axis=1)
 
     def activations(
         self, images: Any, names: Sequence[str], batch_size: int = 256

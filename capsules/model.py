@@ -172,6 +172,10 @@ class SparseCaps(ImageModel):
         return self.hparams.remake
 
     @property
+    def dense_decoder(self) -> Decoder | None:
+        return self.decoder if self.hparams.remake else None
+
+    @property
     def can_classify(self) -> bool:
         return not self.hparams.unsupervised
 

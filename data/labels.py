@@ -38,6 +38,11 @@ def spelled(value: object) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def unescaped(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking it for a formula."""
+    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
+
+
 def loosely(text: str) -> str:
     """What is left of a label without its case and its type: Red_Oak is red oak, and 03 is 3.0."""
     text = unicodedata.normalize("NFKC", text).casefold()
@@ -50,7 +55,7 @@ def loosely(text: str) -> str:
 def in_column(cells: Iterable[str]) -> list[str]:
     """The labels of a table's column. Where a program wrote 3 as 3.0 or ３, it is 3 again."""
     cells = list(cells)
-    names = {cell: spelled(cell) for cell in set(cells)}
+    names = {cell: spelled(unescaped(cell)) for cell in set(cells)}
     numbers = {
         cell: float(name.replace(",", "."))
         for cell, name in names.items()

@@ -98,8 +98,13 @@ def load(
 
 def name_of(dataset: str, data_dir: str | None = None) -> str:
     """The `Source.name` that a set will have, found without reading it."""
+    return _short_name(place_of(dataset, data_dir))
+
+
+def place_of(dataset: str, data_dir: str | None = None) -> str:
+    """Likewise, its `Source.dataset`."""
     folder = network.local_path(data_dir, "--data_dir") if data_dir else None
-    return _short_name(str(_path_of(dataset, folder) or dataset))
+    return str(_path_of(dataset, folder) or dataset)
 
 
 def _path_of(dataset: str, data_dir: Path | None) -> Path | None:

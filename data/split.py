@@ -271,6 +271,9 @@ class Joined(Split):
             part._mixed_sizes or part.image_shape != self.image_shape for part in parts
         )
 
+    def previewed(self, side: int) -> Split:
+        return Joined([part.previewed(side) for part in self._parts])
+
     def _read(self, indices: np.ndarray) -> np.ndarray:
         size = self.image_shape[:2]
         return self._read_fitted(indices, lambda images: pixels.resize(images, size))

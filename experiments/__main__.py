@@ -12,6 +12,8 @@ COMMANDS = (
     "svm_eval",
     "visualize",
     "encode",
+    "explore",
+    "predict",
     "export",
     "import_checkpoint",
     "reproduce",

@@ -97,6 +97,10 @@ class ConvNet(ImageModel):
     def num_classes(self) -> int:
         return self.hparams.num_classes
 
+    @property
+    def scores_are_logits(self) -> bool:
+        return True
+
     def _shapes(self, image_shape: tuple[int, int, int]) -> list[tuple[int, int, int]]:
         """The shape that enters each convolution, and then the hidden layer."""
         lost = self.hparams.conv_kernel_size - 1 if self.hparams.padding == "valid" else 0

@@ -11,7 +11,7 @@ from keras import ops
 from capsules import checks
 from capsules.backend import Tensor, gather, to_numpy
 from capsules.base import Tensors
-from capsules.framed import edges, frame
+from capsules.framed import digits, edges, frame
 from capsules.hparams import CapsuleHParams
 from capsules.inputs.ground import from_ink, ground_of, to_ink
 from capsules.layers.losses import reconstruction_loss
@@ -94,6 +94,7 @@ class FramedCaps(SparseCaps):
     hparams_class = FramedHParams
     hparams: FramedHParams
     takes_any_size = True
+    drawn_range = (0.5, 1)  # See `_draw`.
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -187,6 +188,13 @@ class FramedCaps(SparseCaps):
         """Returns the code [N, L, D] of each image, or (codes, poses [N, 6])."""
         outputs = self.activations(images, ["latent", "pose"], batch_size)
         return (outputs["latent"], outputs["pose"]) if return_pose else outputs["latent"]
+
+    def class_probabilities(self, images: Any, batch_size: int = 256) -> np.ndarray:
+        """[N, 10] of the digits, for the packaged model alone.
+
+        The images may be a list of arrays, Pillow images or paths, of any sizes.
+        """
+        return digits.probabilities(self, images, batch_size)
 
     def decode(self, capsules: Any) -> np.ndarray:
         """Draws [N, H, W, C] from masked capsules [N, L, D]: upright, on black, in the middle."""

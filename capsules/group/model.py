@@ -197,8 +197,7 @@ class GroupCapsNet(ImageModel):
         if self.has_capsules:
             outputs |= {"pose": last["poses"], "activation": last["activations"]}
             outputs["latent"] = last["poses"] * last["activations"][..., None]
-        uses_logits = self.has_convolutions and self.hparams.head == "logits"
-        return outputs | {"scores": outputs["logits" if uses_logits else "activation"]}
+        return outputs | {"scores": outputs["logits" if self.scores_are_logits else "activation"]}
 
     def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
@@ -271,6 +270,10 @@ class GroupCapsNet(ImageModel):
             outputs["features"] = Output("features", "The hidden layer, which no turn changes.")
             outputs["logits"] = Output("classes", "The classifier on the features.")
         return outputs | ({"reconstruction": RECONSTRUCTION} if self.has_decoder else {})
+
+    @property
+    def scores_are_logits(self) -> bool:
+        return self.has_convolutions and self.hparams.head == "logits"
 
     @property
     def can_decode(self) -> bool:

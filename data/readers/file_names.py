@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from data.labels import loosely, spelled
+from data.labels import loosely, spelled, unescaped
 from data.readers import image_files
 from data.readers.files import File, Parts
 
@@ -42,6 +42,8 @@ class FileNames:
             return NO_MATCH
         if parts in self._exact:
             return Match(self._exact[parts], 3)
+        if unescaped(cell) != cell:
+            return self.find(unescaped(cell))
         elsewhere = NO_MATCH
         for tails, own, closeness in ((self._exact, parts, 3), (self._loose, _loosened(parts), 2)):
             start = next((at for at in range(len(own)) if own[at:] in tails), None)

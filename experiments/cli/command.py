@@ -71,9 +71,11 @@ class Command:
     def count_flag(self, name: str, default: int | None, text: str, least: int = 1) -> None:
         self.flag(flags.DEFINE_integer, name, default, text, lower_bound=least)
 
-    def run_flags(self, several: str | None = None) -> None:
+    def run_flags(
+        self, several: str | None = None, default: str = "the run that was trained last"
+    ) -> None:
         """The flags that choose a trained model."""
-        text = "The run's folder. By default, the run that was trained last."
+        text = f"The run's folder. By default, {default}."
         if several:
             self.flag(flags.DEFINE_multi_string, "run_dir", None, f"{text} {several}")
         else:

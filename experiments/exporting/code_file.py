@@ -14,7 +14,7 @@ from data.split import NO_LABEL
 from experiments.cli.errors import UserError
 from experiments.probing import streaming
 from experiments.runs.choices import ImageChoice, RunChoice
-from experiments.runs.images import open_images
+from experiments.runs.images import chosen_splits, open_images
 from experiments.runs.run import Run, job_of
 from experiments.storage import files, outputs
 
@@ -28,12 +28,7 @@ def encode_images(
 ) -> None:
     (run,) = Run.chosen(which)
     source, preprocessing = open_images(run, images, scoring=False)
-    splits = source.splits
-    if split is not None and split != "all":
-        if split not in splits:
-            cure = "Leave it out." if "all" in splits else f"Choose {' or '.join(splits)}."
-            raise UserError(f"{source.name} has no --split={split}. {cure}")
-        splits = {split: splits[split]}
+    splits = chosen_splits(source, split)
     if couplings and "coupling" not in run.model.activation_names:
         raise UserError(f"--mode={run.config.mode} has no couplings. Leave --couplings out.")
     choices = images.treatment | {"step": which.step, "split": split, "couplings": couplings}

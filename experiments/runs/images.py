@@ -64,6 +64,18 @@ def open_images(
     return source, _way_in(run, preprocessing, source)
 
 
+def chosen_splits(source: data.Source, split: str | None) -> dict[str, data.Split]:
+    """The one that --split names, or all of them."""
+    if split is None or split == "all":
+        return source.splits
+    if split not in source.splits:
+        cure = (
+            "Leave it out." if "all" in source.splits else f"Choose {' or '.join(source.splits)}."
+        )
+        raise UserError(f"{source.name} has no --split={split}. {cure}")
+    return {split: source.splits[split]}
+
+
 def _load(run: Run, choice: ImageChoice, is_own: bool, scoring: bool) -> data.Source:
     """Divides the images as training did, and keeps those that it saw out of any scoring."""
     record = run.config.data

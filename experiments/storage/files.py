@@ -148,7 +148,9 @@ def write_json(path: str, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def write_csv(path: str, rows: Iterable[Sequence[Any]], delimiter: str = ",") -> None:
+def write_csv(
+    path: str, rows: Iterable[Sequence[Any]], delimiter: str = ",", encoding: str = "utf-8"
+) -> None:
     """Writes text so that a spreadsheet does not take it for a formula."""
 
     def as_text(cell: Any) -> Any:
@@ -158,7 +160,7 @@ def write_csv(path: str, rows: Iterable[Sequence[Any]], delimiter: str = ",") ->
 
     with (
         writing(path) as draft,
-        open(draft, "w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        open(draft, "w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerows([as_text(cell) for cell in row] for row in rows)

@@ -77,6 +77,8 @@ def train(request: Request, devices: Devices) -> None:
     if devices.num_gpus != 0 and (warning := hardware.unloaded_gpu()):
         note(warning)
     _carry_out(plan, strategy, devices.jit)
+    if is_chief(strategy):
+        print(f"Next: python -m experiments.svm_eval, and tensorboard --logdir {plan.folder}")
 
 
 def trained(request: Request) -> Run:
@@ -160,8 +162,7 @@ class Trainer:
         if self.is_chief:
             print(
                 f"Trained {folder} to step {self.progress.step} "
-                f"on {self.plan.source.description}.\n"
-                f"Next: python -m experiments.svm_eval, and tensorboard --logdir {folder}"
+                f"on {self.plan.source.description}."
             )
 
     def _sample(self) -> np.ndarray:

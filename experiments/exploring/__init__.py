@@ -1,0 +1,1 @@
+"""What `explore` calls: from a set of images to one page that shows it."""
