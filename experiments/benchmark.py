@@ -19,6 +19,7 @@ PARTS = {
     "svm": "on the codes of a run",
     "classes": "svm_eval on many classes of 10 images",
     "loading": "image files and CSV rows, and ten times as many",
+    "page": "the size of explore's page, and the time that Chromium takes to open it",
 } | dict(family.benchmark_part for family in FAMILIES if family.benchmark_part)
 
 COMMAND = Command("benchmark", __doc__)
@@ -35,7 +36,7 @@ COMMAND.run_flags()
 _count("train_size", 60_000, "Codes to fit the SVM on.", least=2)
 _count("test_size", 10_000, "Codes to predict.")
 _count("classes", 1000, "How many the part of that name scores.", least=2)
-_count("files", 10_000, "The smaller folder that is loaded.")
+_count("files", 10_000, "The smaller folder that is loaded, and the images on the page.")
 _count("rows", 42_000, "The smaller CSV file that is loaded.")
 _count("photos", 2400, "The smaller folder that is turned into codes.", least=20)
 _flag(flags.DEFINE_string, "output", None, "Also write the figures to this JSON file.")

@@ -2,8 +2,11 @@
 
 import importlib
 import io
+import json
+import re
 import shutil
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -65,6 +68,12 @@ def without_its_end(run, copy):
     for lost in (copy / "model.keras", max(copy.glob("checkpoints/*.keras"))):
         lost.unlink()
     return f"--run_dir={copy}"
+
+
+def contents_of(page):
+    """The data in a page that `explore` wrote."""
+    text = Path(page).read_text("utf-8")
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', text, re.S)[1])
 
 
 def snapshot(folder):

@@ -29,7 +29,7 @@ def probabilities(model: ImageModel, images: Any, batch_size: int) -> np.ndarray
     if isinstance(images, str | os.PathLike | Image.Image):
         raise ValueError("Give a list of images, even for one.")
     digits = [cleaned(_pixels(image)) for image in checks.not_a_stream(images)]
-    codes = model.encode(np.reshape(np.float32(digits), (-1, *SHAPE)), batch_size)
+    codes = model.encode(np.array(digits, np.float32).reshape(-1, *SHAPE), batch_size)
     return CodeClassifier.load(CLASSIFIER_FILE).probabilities(codes)
 
 
@@ -41,12 +41,12 @@ def _pixels(image: Any) -> np.ndarray:
     if isinstance(image, Image.Image):
         image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16"):  # Converting would clip it.
-            return np.float32(image)[..., None] / 65535
+            return np.asarray(image, np.float32)[..., None] / 65535
         image = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    (pixels,) = checks.as_images(checks.not_binary(to_numpy(image)[None]))
-    if pixels.shape[2] > _MOST_CHANNELS or min(pixels.shape[:2]) <= _MOST_CHANNELS:
+    image = np.atleast_3d(to_numpy(image))
+    if image.shape[2] > _MOST_CHANNELS or min(image.shape[:2]) <= _MOST_CHANNELS:
         raise ValueError(
-            f"Each image must be [height, width] or [height, width, channels]; got {image.shape}. "
+            "Each image must be [height, width] or [height, width, channels]. "
             "Give a list of images, even for one."
         )
-    return pixels
+    return checks.as_images(checks.not_binary(image[None]))[0]

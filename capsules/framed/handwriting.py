@@ -78,7 +78,9 @@ def _resized(image: np.ndarray, scale: float, box: Box | None = None) -> np.ndar
     left, top, right, bottom = box or (0, 0, image.shape[1], image.shape[0])
     size = max(1, round(scale * (right - left))), max(1, round(scale * (bottom - top)))
     planes = (Image.fromarray(np.float32(plane)) for plane in np.moveaxis(image, 2, 0))
-    return np.stack([plane.resize(size, Image.Resampling.BILINEAR, box) for plane in planes], 2)
+    return np.dstack(
+        [np.asarray(each.resize(size, Image.Resampling.BILINEAR, box)) for each in planes]
+    )
 
 
 def _shrunk(image: np.ndarray, side: int) -> np.ndarray:

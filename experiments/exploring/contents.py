@@ -8,7 +8,7 @@ import numpy as np
 
 import data
 from experiments.cli.errors import UserError, note
-from experiments.exploring import atoms, html, structure, thumbnails
+from experiments.exploring import atoms, duplicates, html, structure, thumbnails
 from experiments.probing import probes
 from experiments.runs.catalogue import Catalogue
 
@@ -17,17 +17,16 @@ _FEWEST_IMAGES = 4
 _LEAST_FOR_THUMBNAILS = 5_000_000
 
 
-def check_enough(count: int, name: str) -> None:
-    if count < _FEWEST_IMAGES:
-        raise UserError(f"A map needs {_FEWEST_IMAGES} images or more, and {name} has {count}.")
-
-
 def page_of(whole: Catalogue, most: int) -> tuple[str, dict[str, Any]]:
     """The page's text, and its contents."""
-    check_enough(len(whole), whole.source.name)
+    if len(whole) < _FEWEST_IMAGES:
+        raise UserError(
+            f"A map needs {_FEWEST_IMAGES} images, and {whole.source.name} has {len(whole)}."
+        )
     is_shown = np.random.default_rng(0).permutation(len(whole)) < most
-    shown = whole.take(np.flatnonzero(is_shown))
-    if len(shown) < len(whole):
+    shown = whole
+    if not is_shown.all():
+        shown = whole.take(np.flatnonzero(is_shown))
         note(f"The page shows a random {most:,} of the {len(whole):,} images (see --max_images).")
     is_kept = ~is_shown & (whole.labels != "")
     run, source = whole.run, whole.source
@@ -44,14 +43,14 @@ def page_of(whole: Catalogue, most: int) -> tuple[str, dict[str, Any]]:
         "given": shown.labels.tolist(),
         # So that the downloaded table loses none.
         "unshown": np.stack([whole.names[is_kept], whole.labels[is_kept]], axis=1).tolist(),
-        **_from_codes(shown, np.stack([structure.glance(picture) for picture in small])),
+        **_from_codes(shown, small),
     }
     spare = PAGE_BYTES - len(html.render(contents).encode()) - 1000
     contents["thumbnails"] = thumbnails.sheets(small, max(spare, _LEAST_FOR_THUMBNAILS))
     return html.render(contents), contents
 
 
-def _from_codes(shown: Catalogue, glances: np.ndarray) -> dict[str, Any]:
+def _from_codes(shown: Catalogue, small: np.ndarray) -> dict[str, Any]:
     model = shown.run.model
     outputs = shown.outputs(["latent", *(("mask", "support") if model.sparse_masks() else ())])
     codes = outputs["latent"].reshape(len(shown), -1)
@@ -70,8 +69,8 @@ def _from_codes(shown: Catalogue, glances: np.ndarray) -> dict[str, Any]:
         "places": structure.layout(main_axes).astype(float).round(5).tolist(),
         "neighbours": near.indices.tolist(),
         "clusters": structure.clusters_of(main_axes).tolist(),
-        "duplicates": structure.duplicates(codes, near, glances),
-        "outliers": structure.outliers(near, glances),
+        "duplicates": duplicates.groups_of(small, near),
+        "outliers": structure.outliers(near, duplicates.glances_at(small)),
         "owned": [_typical_first(codes, np.flatnonzero(top == each)) for each in range(count)]
         * (count > 1),
         "decoder": decoder,

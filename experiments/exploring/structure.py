@@ -1,28 +1,19 @@
-"""What the codes say of a set: neighbours, a map, clusters, near-duplicates and outliers."""
+"""What the codes say of a set: neighbours, a map, clusters and outliers."""
 
 import warnings
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse.csgraph
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.manifold import TSNE
 from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import normalize
-
-from data import pixels
 
 NEIGHBOURS = 12
 
 _COMPONENTS = 50
 _MOST_CLUSTERS = 20
-_GLANCE = (24, 24)
-# A near-duplicate is this much nearer than an image's last neighbour, in pixels or in codes.
-_NEARER = 0.4
-_SAME_PIXELS, _ALIKE_PIXELS = 0.1, 0.45  # Correlations of 0.995 and 0.9, as distances.
-_SAME_CODE = 0.1  # Of the usual distance to a last neighbour.
 _FEWEST_OUTLIERS, _OUTLIER_SHARE = 24, 0.01
 
 
@@ -56,42 +47,6 @@ def clusters_of(codes: np.ndarray) -> np.ndarray:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         clusters = KMeans(count, n_init=5, random_state=0).fit_predict(codes)
     return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
-
-
-def glance(picture: np.ndarray) -> np.ndarray:
-    """Bytes [H, W, C] → the floats [24, 24, C] by which pictures are compared."""
-    return pixels.resize(picture[None] / np.float32(255), _GLANCE)[0]
-
-
-def duplicates(codes: np.ndarray, near: Neighbours, glances: np.ndarray) -> list[list[int]]:
-    """Groups of images that are one picture, the closest first.
-
-    Recompressing or resizing moves the pixels little, and cropping or relighting the code. Most
-    digits 1 are close in both, so closeness is judged against an image's other neighbours.
-    """
-    flat = glances.reshape(len(glances), -1)
-    shapes = normalize(flat - flat.mean(axis=1, keepdims=True))
-    alike = neighbours_of(shapes)
-    pairs: dict[tuple[int, int], float] = {}
-    usual = np.median(near.distances[:, -1])
-    for first in range(len(codes)):
-        others = np.union1d(near.indices[first], alike.indices[first])
-        in_pixels, in_codes, unscaled = (
-            np.linalg.norm(rows[others] - rows[first], axis=1) for rows in (shapes, codes, flat)
-        )
-        # Plain pictures have no shape to compare.
-        in_pixels = np.where(np.ptp(flat[first]) > 0, in_pixels, unscaled)
-        is_copy = in_pixels <= np.clip(_NEARER * alike.distances[first, -1], 0.02, _SAME_PIXELS)
-        is_copy |= (in_codes <= _NEARER * near.distances[first, -1]) & (in_pixels <= _ALIKE_PIXELS)
-        is_copy |= in_codes < _SAME_CODE * min(usual, near.distances[first, -1])  # Perhaps turned.
-        pairs |= {(first, b): d for b, d in zip(others[is_copy], in_pixels[is_copy], strict=True)}
-
-    graph = scipy.sparse.dok_array((len(codes),) * 2)
-    for pair in pairs:
-        graph[pair] = 1
-    _, group_of = scipy.sparse.csgraph.connected_components(graph, directed=False)
-    closest_first = dict.fromkeys(group_of[a] for a, _ in sorted(pairs, key=pairs.__getitem__))
-    return [np.flatnonzero(group_of == group).tolist() for group in closest_first]
 
 
 def outliers(near: Neighbours, glances: np.ndarray) -> dict[str, list[int]]:

@@ -73,7 +73,9 @@ class Saved:
             earlier = Saved.read(path)
         except UserError:
             return False
-        has_its_images = set(np.ravel(earlier.images)) <= set(np.ravel(self.images))
+        if earlier.images is None or self.images is None:
+            return False
+        has_its_images = set(earlier.images) <= set(self.images)
         return has_its_images and set(earlier.classifier.classes) <= set(self.classifier.classes)
 
 

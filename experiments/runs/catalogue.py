@@ -13,6 +13,7 @@ from experiments.cli.errors import UserError, note
 from experiments.probing import streaming
 from experiments.probing.streaming import Outputs
 from experiments.runs.choices import ImageChoice
+from experiments.runs.code_cache import CodeCache
 from experiments.runs.images import chosen_splits, open_images
 from experiments.runs.run import Run
 
@@ -47,7 +48,8 @@ class Catalogue:
             for text in table.notes:
                 note(text)
             labels = np.array([table.labels.get(index, "") for index in range(len(names))], object)
-        whole = cls(run, source, preprocessing, Joined(list(splits.values())), names, labels)
+        stored = Joined([each.without_labels() for each in splits.values()])
+        whole = cls(run, source, preprocessing, stored, names, labels)
         return whole.take(np.argsort(names)) if whole.stored.names else whole
 
     def __len__(self) -> int:
@@ -60,15 +62,14 @@ class Catalogue:
         )
 
     def outputs(self, names: Sequence[str]) -> Outputs:
-        return streaming.encode(self.run.model, self._prepared(), names)
-
-    def _prepared(self) -> data.Split:
-        """As the model takes them. The packaged one is shown each digit cleaned of its paper."""
-        if not self.run.is_pretrained:
-            return self.preprocessing.apply(self.stored)
-        return self.stored.previewed(_HANDWRITING_SIDE).mapped(
+        """At least the named codes or scores. A run remembers them, whatever the labels."""
+        run = self.run
+        if not run.is_pretrained:
+            return CodeCache(run.model, run.path("cache"))(self.preprocessing.apply(self.stored))
+        digits = self.stored.previewed(_HANDWRITING_SIDE).mapped(
             lambda images: np.stack([pretrained.cleaned(image) for image in images]), "cleaned"
         )
+        return streaming.encode(run.model, digits, names)
 
 
 def for_loading(choice: ImageChoice) -> ImageChoice:

@@ -9,9 +9,9 @@ import scipy.stats
 
 import data
 from experiments.probing.streaming import Extractor
+from experiments.runs.code_cache import CodeCache
 from experiments.runs.run import Run
 from experiments.scoring.classifiers import Classifier, Scorer, predictions
-from experiments.scoring.code_cache import CodeCache
 from experiments.scoring.features import features_of
 from experiments.scoring.protocols import Task
 

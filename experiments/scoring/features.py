@@ -12,8 +12,8 @@ import data
 from experiments.cli.errors import UserError
 from experiments.families.registry import FAMILIES
 from experiments.probing.streaming import Extractor
+from experiments.runs.code_cache import CodeCache
 from experiments.runs.run import Run
-from experiments.scoring.code_cache import CodeCache
 
 _PIXEL_COMPONENTS = 80
 _PCA_VALUES = 2**25

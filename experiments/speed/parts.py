@@ -13,12 +13,12 @@ import tensorflow as tf
 from experiments.cli.errors import UserError, note
 from experiments.families.registry import FAMILIES
 from experiments.runs.choices import RunChoice
+from experiments.runs.code_cache import CodeCache
 from experiments.runs.config import versions
 from experiments.runs.images import open_images
 from experiments.runs.run import Run
-from experiments.scoring.code_cache import CodeCache
 from experiments.scoring.protocols import Protocols, Sampling, can_transform
-from experiments.speed import backends, loading, timings
+from experiments.speed import backends, loading, page, timings
 from experiments.storage import outputs
 from experiments.training.request import Request
 
@@ -62,7 +62,7 @@ def measure(benchmark: Benchmark, output: str | None) -> None:
     print(f"{hardware}; TensorFlow {results['tensorflow']}; {listed}")
 
     shared = {"step": _step, "backends": _backends, "run": _run, "scaling": _scaling}
-    shared |= {"svm": _svm, "classes": _classes, "loading": _loading}
+    shared |= {"svm": _svm, "classes": _classes, "loading": _loading, "page": _page}
     families = {family.benchmark_part[0]: family for family in FAMILIES if family.benchmark_part}
     for part in benchmark.parts or [*shared, *families]:
         try:
@@ -183,6 +183,16 @@ def _classes(benchmark: Benchmark) -> Results:
         f"peak {results['peak_gigabytes']:.1f} GB, {results['accuracy']:.2%} right"
     )
     return results
+
+
+def _page(benchmark: Benchmark) -> Results:
+    found = page.measure(benchmark.which, benchmark.files, benchmark.repeats)
+    opening = f", opens in {found['open_seconds']:.2f} s" if "open_seconds" in found else ""
+    print(
+        f"A page of {benchmark.files:,} images: {found['megabytes']:.1f} MB, "
+        f"made in {found['command_seconds']:.0f} s{opening}"
+    )
+    return found
 
 
 def _loading(benchmark: Benchmark) -> Results:

@@ -128,7 +128,7 @@ def worker() -> Iterator[Callable[..., Any]]:
 
 
 @contextlib.contextmanager
-def _quietly_elsewhere() -> Iterator[None]:
+def quietly_elsewhere() -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(folder),
@@ -168,7 +168,7 @@ def plain_and_tuned(watch: Stopwatch) -> dict[str, dict[str, float]]:
 
 
 def _train(watch: Stopwatch, steps: int) -> dict[str, float]:
-    with _quietly_elsewhere():
+    with quietly_elsewhere():
         plan = watch.changed(max_steps=steps).plan("run")
         trainer = Trainer(plan, tf.distribute.get_strategy(), watch.jit)
         trainer.run()
@@ -184,7 +184,7 @@ def _train(watch: Stopwatch, steps: int) -> dict[str, float]:
 
 
 def _files_to_codes(request: Request, folder: str) -> float:
-    with _quietly_elsewhere():
+    with quietly_elsewhere():
         photos.train_and_encode(request, folder)
     return peak_gigabytes()
 
@@ -203,7 +203,7 @@ def _timed_accuracy(score: Callable[[], float]) -> dict[str, float]:
 def _score_classes(classes: int) -> dict[str, float]:
     digits = data.load("mnist_sample").test.take(np.arange(classes) % 2000)
     images = data.affine_digits(digits, seed=0, passes=_CLASS_SIZE).read(slice(None))
-    with _quietly_elsewhere():
+    with quietly_elsewhere():
         np.savez("classes.npz", images=images, labels=np.tile(np.arange(classes), _CLASS_SIZE))
         choices = RunChoice(pretrained=True), ImageChoice("classes.npz"), Scoring()
         results = _timed_accuracy(lambda: report_scores(*choices)[0]["accuracy"])

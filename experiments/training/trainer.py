@@ -161,8 +161,7 @@ class Trainer:
             sys.exit(128 + (signals[0] if signals else signal.SIGTERM))
         if self.is_chief:
             print(
-                f"Trained {folder} to step {self.progress.step} "
-                f"on {self.plan.source.description}."
+                f"Trained {folder} to step {self.progress.step} on {self.plan.source.description}."
             )
 
     def _sample(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -17,7 +18,7 @@ from experiments.families.registry import FAMILIES, family_for
 from experiments.runs.run import Run
 from tests import sample_files as write
 from tests.lite import run_tflite
-from tests.running import assert_same_state, command, without_its_end
+from tests.running import assert_same_state, command, contents_of, without_its_end
 
 IMAGES, LABELS = write.digits(10, classes=2)
 INK = 255 - IMAGES
@@ -130,6 +131,16 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     own = np.load("own.npz")["latent"]
     np.testing.assert_array_equal(np.load("copy.npz")["latent"], own)
     np.testing.assert_allclose(own[0], codes[0], atol=2e-4 * np.abs(codes).max())
+
+    command("predict", *["--labels=folders"] * (not model.can_classify))
+    named = pd.read_csv("predictions.csv")
+    assert list(named["file"]) == list(np.load("own.npz")["filenames"])
+    if model.can_classify:
+        classes, confidences = model.classify(images[np.argsort(LABELS, kind="stable")])
+        np.testing.assert_array_equal(named["class"], classes)
+        np.testing.assert_allclose(named["confidence"], confidences, atol=2e-4)
+    command("explore", "--run_dir=run")
+    assert bool(contents_of("page.html")["decoder"]) == (model.dense_decoder is not None)
 
     command("import_checkpoint", "--checkpoint=run/model.keras", "--run_dir=imported")
     trained, imported = Run.open("run"), Run.open("imported")

@@ -1,0 +1,1 @@
+"""Scripts for a checkout, which are not installed."""
