@@ -15,7 +15,7 @@ COMMAND = Command("predict", __doc__)
 _flag = COMMAND.flag
 COMMAND.run_flags()
 COMMAND.data_flags("the run's own")
-_flag(flags.DEFINE_string, "split", None, "One split, such as test. By default, all.")
+_flag(flags.DEFINE_string, "split", None, "Write only this split. Any fit takes all the labels.")
 _flag(flags.DEFINE_string, "classifier", None, "A saved classifier. By default, the run's last.")
 _flag(flags.DEFINE_string, "output", "predictions.csv", "The file to write.")
 

@@ -40,8 +40,9 @@ def _pixels(image: Any) -> np.ndarray:
             return _pixels(opened)
     if isinstance(image, Image.Image):
         image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I;16"):  # Converting would clip it.
-            return np.asarray(image, np.float32)[..., None] / 65535
+        if image.mode.startswith("I;16"):  # Converting would clip it, and it may fill only 12 bits.
+            deep = np.asarray(image, np.float32)[..., None]
+            return deep / max(1, deep.max())
         image = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     image = np.atleast_3d(to_numpy(image))
     if image.shape[2] > _MOST_CHANNELS or min(image.shape[:2]) <= _MOST_CHANNELS:

@@ -25,6 +25,7 @@ _NOISE_FACTOR = 4
 _ONE_SIDED = 0.05
 _THINNEST = 0.11  # A stroke is widened to this share of the character's size.
 _DARKEST_PAPER = 0.1
+_SHEET_FILLS = 0.86  # Of the rectangle around it. A 0 or an 8 fills about π/4.
 _TOUCHING = np.ones((3, 3))
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
@@ -40,7 +41,7 @@ def cleaned(image: np.ndarray) -> np.ndarray:
     blank = np.zeros(SHAPE, np.float32)
     if min(image.shape[:2]) < _WINDOWS[1]:
         return blank
-    image = _evenly_lit(_shrunk(_opaque(image), _LARGEST_SIDE))
+    image = _evenly_lit(_without_desk(_shrunk(_opaque(image), _LARGEST_SIDE)))
     whole = _shrunk(image, _SEARCH_SIDE)
     whole = ndimage.gaussian_filter(whole, (0.6, 0.6, 0)) if max(whole.shape) > 64 else whole
     is_light_on_dark, window = _kind_of_strokes(whole.mean(axis=2))
@@ -86,6 +87,32 @@ def _resized(image: np.ndarray, scale: float, box: Box | None = None) -> np.ndar
 def _shrunk(image: np.ndarray, side: int) -> np.ndarray:
     longer = max(image.shape[:2])
     return _resized(image, side / longer) if longer > side else image
+
+
+def _without_desk(image: np.ndarray) -> np.ndarray:
+    """Cuts out a whole sheet that lies on something darker, which would pass for a white 0."""
+    grey = _shrunk(image, _SEARCH_SIDE).mean(axis=2)
+    desk, paper = np.quantile(grey, [0.3, 0.97])
+    if max(grey.shape) <= 64 or paper < 1.5 * desk + 0.05:
+        return image
+    regions, _ = ndimage.label(grey > (desk + paper) / 2)
+    is_bright = regions == np.bincount(regions[regions > 0], minlength=1).argmax()
+    is_sheet = ndimage.binary_fill_holes(is_bright)
+    angles = np.radians(np.arange(0, 180, 3))
+    extents = np.ptp(np.argwhere(is_sheet) @ [np.cos(angles), np.sin(angles)], axis=0) + 1
+    sides = min(zip(*np.split(extents, 2), strict=True), key=np.prod)
+    is_inside = ndimage.binary_erosion(is_sheet, _TOUCHING, 2)
+    if (
+        is_sheet[1:-1, 1:-1].sum() < is_sheet.sum()  # It may be the light beside a shadow.
+        or is_sheet.sum() < _SHEET_FILLS * np.prod(sides)
+        or max(sides) > 2 * min(sides)
+        or is_bright.sum() < 0.75 * is_sheet.sum()
+        or not is_inside.any()
+    ):
+        return image
+    mask = np.asarray(Image.fromarray(is_inside).resize(image.shape[1::-1]))
+    left, top, right, bottom = map(int, _box_of(mask))
+    return np.where(mask[..., None], image, np.median(image[mask], axis=0))[top:bottom, left:right]
 
 
 def _evenly_lit(image: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ class FileNames:
         self._role_of = {index: role for role, indices in members.items() for index in indices}
         self._roles = set(members)
         self._folders: dict[tuple, dict[str, list[int]]] = {}
+        self._narrowed: list[Sequence[int]] = []  # Kept alive, since their ids are keys.
+        self._whole = {printable(file.name): index for index, file in enumerate(images)}
         self._exact: dict[Parts, list[int]] = collections.defaultdict(list)
         self._loose: dict[Parts, list[int]] = collections.defaultdict(list)
         for index, file in enumerate(images):
@@ -36,12 +38,18 @@ class FileNames:
                 for start in range(len(parts)):
                     tails[parts[start:]].append(index)
 
+    def whole(self, cell: str) -> int | None:
+        """The image whose whole path this is, to the letter, as our own tables write it."""
+        return self._whole.get(cell, self._whole.get(unescaped(cell)))
+
     def find(self, cell: str) -> Match:
         parts = tuple(part for part in re.split(r"[/\\]", spelled(cell)) if part not in ("", "."))
         if not parts:
             return NO_MATCH
         if parts in self._exact:
             return Match(self._exact[parts], 3)
+        if (index := self.whole(cell)) is not None:
+            return Match([index], 3)
         if unescaped(cell) != cell:
             return self.find(unescaped(cell))
         elsewhere = NO_MATCH
@@ -56,6 +64,11 @@ class FileNames:
             elsewhere = elsewhere if elsewhere.images else Match(found, 1)
         return elsewhere
 
+    def is_ending_of(self, cell: str, index: int) -> bool:
+        """Whether a cell ends in an image's whole path, in any case and with either slash."""
+        path = "/" + spelled(unescaped(cell)).replace("\\", "/")
+        return path.casefold().endswith(f"/{self.images[index].name.casefold()}")
+
     def narrowed(
         self, namesakes: Sequence[int], cells: Sequence[str], home: Parts, role: str | None
     ) -> Sequence[int]:
@@ -66,6 +79,7 @@ class FileNames:
         role = role if role in self._roles else None
         key = id(namesakes), role
         if key not in self._folders:  # Or a name that all the files share would be quadratic.
+            self._narrowed.append(namesakes)
             by_folder = self._folders[key] = collections.defaultdict(list)
             for index in namesakes:
                 if role in (None, self._role_of.get(index)):
@@ -76,6 +90,11 @@ class FileNames:
         found = min((folders[name] for name in sorted(names)), key=len, default=folders["/"])
         found = [i for i in found if names.issubset(self.images[i].parts)] or found
         return [i for i in found if self.images[i].parts[: len(home)] == home] or found
+
+
+def printable(name: str) -> str:
+    """With an escape for each byte of a name that is not UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def has_image_suffix(cell: str) -> bool:

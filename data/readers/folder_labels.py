@@ -67,14 +67,9 @@ def _by_folders(root: Path, layout: Layout, request: Request) -> Labelling:
 def _by_tables(
     name: str, tables: Sequence[label_table.Table], listed: dict[int, str], folders: Labelling
 ) -> Labelling:
-    """A split that no table labels keeps its class folders, as where only test/ is flat.
-
-    But not beside a table that the user gave, and whose classes are all others.
-    """
+    """A split that no table labels keeps its class folders, as where only test/ is flat."""
     bare = (members for members in folders.members.values() if listed.keys().isdisjoint(members))
     kept = {index: folders.labels.get(index, "") for members in bare for index in members}
-    if name != "auto" and {*map(loosely, kept.values())}.isdisjoint(map(loosely, listed.values())):
-        kept = {}
     first, *_ = labelled = [table for table in tables if table.labels]
     files = some([table.file.name for table in labelled])
     return Labelling(

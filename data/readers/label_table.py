@@ -128,9 +128,17 @@ def _images_of_rows(
     least = 2 if any(match.closeness > 1 for match in matches) else 1
     are_shared = any(match.images[1:2] for match in matches)
     role_of = {name: roles.role_of(name.partition(".")[0]) for name in set(splits)}
+    wholes = [names.whole(cell) for cell in grid.column(column)]
+    # Among whole paths, a row for a file that has gone must not label one of a like name.
+    is_literal = not file.parts[:-1] and 2 * wholes.count(None) < len(wholes)
     found: list[int | None] = []
-    for row, match, split in zip(grid.rows, matches, splits, strict=True):
+    for row, match, split, whole in zip(grid.rows, matches, splits, wholes, strict=True):
         images = match.images if match.closeness >= least else []
+        if is_literal and whole is not None:
+            found.append(whole)
+            continue
+        if is_literal and has_image_suffix(cell := row.cells[column]):
+            images = [index for index in images if names.is_ending_of(cell, index)]
         if are_shared and images:
             images = names.narrowed(images, row.cells, file.parts[:-1], role_of[split])
         if images[1:2]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import data
+from data.readers.file_names import printable
 from experiments.cli.errors import UserError, note
 from experiments.exploring import atoms, duplicates, html, structure, thumbnails
 from experiments.probing import probes
@@ -23,7 +24,9 @@ def page_of(whole: Catalogue, most: int) -> tuple[str, dict[str, Any]]:
         raise UserError(
             f"A map needs {_FEWEST_IMAGES} images, and {whole.source.name} has {len(whole)}."
         )
-    is_shown = np.random.default_rng(0).permutation(len(whole)) < most
+    # Drawn by name, so that a set which grows keeps nearly the same sample.
+    lots = [hashlib.sha256(name.encode()).hexdigest() for name in whole.names]
+    is_shown = np.argsort(np.argsort(lots)) < most
     shown = whole
     if not is_shown.all():
         shown = whole.take(np.flatnonzero(is_shown))
@@ -33,7 +36,7 @@ def page_of(whole: Catalogue, most: int) -> tuple[str, dict[str, Any]]:
     model = "the packaged model" if run.is_pretrained else f"a {run.config.mode} run"
     small = thumbnails.thumbnails_of(shown.stored)
     contents = {
-        "title": os.path.basename(source.dataset),
+        "title": printable(os.path.basename(source.dataset)),
         "total": len(whole),
         "model": f"{model}, step {run.progress.step:,}",
         # Where a browser keeps the labels. The path itself is not for whoever gets the page.

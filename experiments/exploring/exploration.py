@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import shlex
 from typing import Any
 
 from data.loading import name_of, place_of
@@ -47,13 +48,23 @@ def explore(
     page, shown = contents.page_of(Catalogue.open(run, images), most)
     with outputs.writing(output, job) as draft:
         files.write_text(draft, page)
-    used = f"--run_dir={folder}" if folder else "--pretrained"
     print(
         f"Wrote {output} ({files.size(output) / 1e6:.1f} MB), with {len(shown['names']):,} images "
         f"and {len(shown['duplicates']):,} groups of near-duplicates. Open it in a browser.\n"
         "Next: label some images there, download labels.csv, and name the rest with\n"
-        f"  python -m experiments.predict {used}{f' --dataset={images.dataset}' * bool(place)} "
-        "--labels=labels.csv"
+        f"  python -m experiments.predict {_flags_for_predict(folder, images)}"
+    )
+
+
+def _flags_for_predict(folder: str | None, images: ImageChoice) -> str:
+    """The same run and the same reading, with the page's labels."""
+    labels = {"labels": "labels.csv", "label_column": None, "file_column": None, "unlabelled": None}
+    values = {"run_dir": folder, "pretrained": not folder or None} | vars(images) | labels
+    values["download"] = None
+    return shlex.join(
+        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
+        for name, value in values.items()
+        if value is not None
     )
 
 

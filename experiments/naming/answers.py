@@ -8,6 +8,7 @@ import numpy as np
 from tabulate import tabulate
 
 LISTED = 10
+NAMED_BY = "named_by"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +29,11 @@ class Answers:
     def chosen(self) -> np.ndarray:
         return np.where(self.given >= 0, self.given, self.probabilities.argmax(axis=1))
 
+    def take(self, at: np.ndarray) -> "Answers":
+        return Answers(self.names[at], self.classes, self.probabilities[at], self.given[at])
+
     def rows(self) -> Iterator[list[Any]]:
-        yield ["file", "class", "confidence", "runner_up", "runner_up_confidence", "named_by"]
+        yield ["file", "class", "confidence", "runner_up", "runner_up_confidence", NAMED_BY]
         for name, row, first, given in zip(
             self.names, self.probabilities, self.chosen, self.given, strict=True
         ):
@@ -40,9 +44,7 @@ class Answers:
 
     def listing(self, indices: np.ndarray) -> str:
         """A line for each of the first few: its class and its runner-up, with their confidences."""
-        shown = indices[:LISTED]
-        few = Answers(self.names[shown], self.classes, self.probabilities[shown], self.given[shown])
-        _, *rows = few.rows()
+        _, *rows = self.take(indices[:LISTED]).rows()
         lines = [[name, f"{a} ({p:.0%})", f"or {b} ({q:.0%})"] for name, a, p, b, q, _ in rows]
         table = tabulate(lines, tablefmt="plain", disable_numparse=True).splitlines()
         more = [f"and {len(indices) - LISTED:,} more"] * (len(indices) > LISTED)

@@ -8,10 +8,11 @@ from capsules import CodeClassifier
 from data.errors import some
 from experiments.cli.errors import UserError, note
 from experiments.naming import advice, saved
-from experiments.naming.answers import LISTED, Answers
+from experiments.naming.answers import LISTED, NAMED_BY, Answers
 from experiments.naming.saved import Saved
 from experiments.runs.catalogue import Catalogue
 from experiments.runs.choices import ImageChoice, RunChoice
+from experiments.runs.images import chosen_splits
 from experiments.runs.run import Run, job_of
 from experiments.storage import files, outputs
 
@@ -26,7 +27,9 @@ def predict(
     if asks_for_fit and classifier:
         raise UserError("--labels fits a new classifier, so leave --classifier out.")
     (run,) = Run.chosen(which)
-    catalogue = Catalogue.open(run, images, split)
+    catalogue = Catalogue.open(run, images)
+    is_asked = np.isin(catalogue.roles, list(chosen_splits(catalogue.source, split)))
+    asked = catalogue if is_asked.all() else catalogue.take(np.flatnonzero(is_asked))
     choices = images.treatment | {"step": which.step, "split": split, "classifier": classifier}
     job = job_of("predict", [run], [catalogue.source], **choices)
     output = outputs.check_file(output, job, [".csv"])
@@ -38,16 +41,17 @@ def predict(
     if ready and not (is_its_source and any(catalogue.labels)):
         ready.check_suits(run, str(path))
         note(f"Using {'the packaged classifier of digits' if ready.step is None else path}.")
-        answers = _by_classifier(catalogue, ready)
+        answers = _by_classifier(asked, ready)
     elif run.model.can_classify and not (asks_for_fit or ready):
-        answers = _by_model(catalogue)
+        answers = _by_model(asked)
     else:
         answers = _by_labels(catalogue, are_found=images.labels in (None, "folders", "auto"))
+        answers = answers.take(np.flatnonzero(is_asked))
 
     with outputs.writing(output, job) as draft:
         # Without a byte-order mark, Excel garbles any name that is not ASCII.
         files.write_csv(draft, answers.rows(), encoding="utf-8-sig")
-    print(f"Wrote the classes of {len(catalogue):,} images to {output}.")
+    print(f"Wrote the classes of {len(asked):,} images to {output}.")
 
 
 def _codes(catalogue: Catalogue) -> np.ndarray:
@@ -128,6 +132,11 @@ def _save(run: Run, classifier: Saved) -> None:
 
 def _check_classes(catalogue: Catalogue, classes: list[str]) -> None:
     name = catalogue.source.name
+    if NAMED_BY in catalogue.columns:
+        raise UserError(
+            f"The table has a column {NAMED_BY}, so some of its classes may be our own guesses. "
+            "Delete the rows that you have not checked, and then that column."
+        )
     if not classes:
         raise UserError(
             f"{name} has no labels, and {catalogue.run.folder} has no classifier yet. Give "

@@ -7,14 +7,14 @@ import numpy as np
 
 import data
 from capsules import pretrained
-from data import positions
+from data import naming
 from data.split import Joined
 from experiments.cli.errors import UserError, note
 from experiments.probing import streaming
 from experiments.probing.streaming import Outputs
 from experiments.runs.choices import ImageChoice
 from experiments.runs.code_cache import CodeCache
-from experiments.runs.images import chosen_splits, open_images
+from experiments.runs.images import open_images
 from experiments.runs.run import Run
 
 _HANDWRITING_SIDE = 192  # A JPEG is then decoded at no less than the 768 pixels that are used.
@@ -26,8 +26,10 @@ class Catalogue:
 
     Attributes:
         stored: The images, before `preprocessing`.
-        names: [N], as `data.positions` has them.
+        names: [N], as `data.naming` has them.
+        roles: [N], the split of each.
         labels: [N] texts, which are empty where there is none.
+        columns: The headings of the table of labels that the user gave, if any.
     """
 
     run: Run
@@ -35,31 +37,32 @@ class Catalogue:
     preprocessing: data.Preprocessing
     stored: data.Split
     names: np.ndarray
+    roles: np.ndarray
     labels: np.ndarray
+    columns: Sequence[str] = ()
 
     @classmethod
-    def open(cls, run: Run, choice: ImageChoice, split: str | None = None) -> "Catalogue":
+    def open(cls, run: Run, choice: ImageChoice) -> "Catalogue":
         source, preprocessing = open_images(run, for_loading(choice), scoring=False)
-        splits = chosen_splits(source, split)
-        names = np.array(positions.names_of(splits), object)
-        labels = np.concatenate([_texts(each, source.class_names) for each in splits.values()])
-        if positions.is_table(choice.labels):
-            table = positions.read(data.Reading.said(**choice.said), list(names))
-            for text in table.notes:
+        splits, named = source.splits, naming.names_of(source.splits)
+        if naming.kind_of_table(choice.labels):
+            labels, columns, notes = naming.read(data.Reading.said(**choice.said), named)
+            for text in notes:
                 note(text)
-            labels = np.array([table.labels.get(index, "") for index in range(len(names))], object)
+        else:
+            labels, columns = np.concatenate([_texts(s, source) for s in splits.values()]), []
         stored = Joined([each.without_labels() for each in splits.values()])
-        whole = cls(run, source, preprocessing, stored, names, labels)
-        return whole.take(np.argsort(names)) if whole.stored.names else whole
+        names = np.array([name for own in named.values() for name in own], object)
+        roles = np.repeat(list(splits), [len(each) for each in splits.values()])
+        whole = cls(run, source, preprocessing, stored, names, roles, labels, columns)
+        return whole.take(np.argsort(names)) if stored.names else whole
 
     def __len__(self) -> int:
         return len(self.names)
 
     def take(self, indices: np.ndarray) -> "Catalogue":
-        names, labels = self.names[indices], self.labels[indices]
-        return dataclasses.replace(
-            self, stored=self.stored.take(indices), names=names, labels=labels
-        )
+        parts = {name: getattr(self, name)[indices] for name in ("names", "roles", "labels")}
+        return dataclasses.replace(self, stored=self.stored.take(indices), **parts)
 
     def outputs(self, names: Sequence[str]) -> Outputs:
         """At least the named codes or scores. A run remembers them, whatever the labels."""
@@ -73,15 +76,21 @@ class Catalogue:
 
 
 def for_loading(choice: ImageChoice) -> ImageChoice:
-    """Without a table that goes by position, which is read once the set has been."""
-    if not positions.is_table(choice.labels):
+    """Without a table that names its images, which is read afterwards.
+
+    It is then the whole truth: no class folder adds to it, and no split changes its meaning.
+    """
+    if (kind := naming.kind_of_table(choice.labels)) is None:
         return choice
-    return dataclasses.replace(choice, labels=None, label_column=None, file_column=None)
+    labels = "none" if kind == "files" else None
+    return dataclasses.replace(
+        choice, labels=labels, label_column=None, file_column=None, unlabelled=None
+    )
 
 
-def _texts(split: data.Split, class_names: Sequence[str] | None) -> np.ndarray:
+def _texts(split: data.Split, source: data.Source) -> np.ndarray:
     if split.labels is None:
         return np.full(len(split), "", object)
     if split.labels.ndim > 1:
         raise UserError("These images have several labels each. To go on, give --labels=none.")
-    return np.array([*(class_names or ()), ""], object)[split.labels]  # The last is NO_LABEL's.
+    return naming.texts_of(split.labels, source.class_names or ())

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -149,8 +150,9 @@ def test_the_keyboard_alone_labels_images(tab, made):
     assert downloaded(tab) == {"b10.png": "one", "b16.png": "one", "b13.png": "odd"}
 
     tab.get_by_role("tab", name="Images").press("ArrowLeft")
-    while not tab.locator("#map").evaluate("map => map === document.activeElement"):
+    for _ in range(7):  # Past the map's tools.
         tab.keyboard.press("Tab")
+    assert tab.evaluate("() => document.activeElement.id") == "map"
     page, across = contents_of(made / "page.html"), []
     for key in ["ArrowLeft"] * 20 + ["ArrowRight"] * 3:
         tab.keyboard.press(key)
@@ -158,6 +160,12 @@ def test_the_keyboard_alone_labels_images(tab, made):
     assert (np.diff(across[-4:]) > 0).all()
     tab.keyboard.press("Space")
     assert tab.inner_text("#label") == "Label 1 selected"
+
+    # The legend is drawn anew, and still the keys do not end up in the class.
+    for key in ("Escape", "Tab", "Enter", "l", "m", "Enter", "l", "Enter", "l", "Escape", "/"):
+        tab.keyboard.press(key)
+    assert tab.evaluate("() => document.activeElement.id") == "search"
+    assert len(downloaded(tab)) < 60 and tab.input_value("#class-name") == "m"
 
 
 def test_every_view_and_colouring_fits_a_laptop(tab, made):
@@ -220,6 +228,57 @@ def test_labels_follow_their_pictures_to_a_new_page_and_a_full_store_is_told(tab
     tab.fill("#class-name", "rest")
     tab.click("#label")
     assert tab.is_visible("#warning") and len(downloaded(tab)) == 60
+
+
+def explored(tab, *flags):
+    command("explore", "--pretrained", *flags)
+    pages.seconds_to_open(tab, Path("page.html"))
+
+
+def give(tab, search, name):
+    tab.fill("#search", search)
+    tab.press("#search", "Enter")
+    tab.locator("#list-view").get_by_role("button", name="Select all").click()
+    tab.fill("#class-name", name)
+    tab.dblclick("#label") if name else tab.click("#unlabel")
+
+
+def test_a_correction_outlasts_the_download_that_it_corrects(tab):
+    write.write_image_folder(Path("photos"), IMAGES[:6])
+    explored(tab, "--dataset=photos")
+    give(tab, "0003", "slip")
+    give(tab, "0004", "gone")
+    assert downloaded(tab) == {"0003.png": "slip", "0004.png": "gone"}
+    give(tab, "0003", "right")
+    explored(tab, "--dataset=photos", "--labels=labels.csv")
+    give(tab, "0004", "")
+    assert downloaded(tab) == {"0003.png": "right"}
+    explored(tab, "--dataset=photos", "--labels=labels.csv")
+    assert downloaded(tab) == {"0003.png": "right"}
+
+
+def test_another_sample_loses_no_label(tab):
+    write.write_image_folder(Path("photos"), IMAGES[:20], LABELS[:20])
+    explored(tab, "--dataset=photos", "--max_images=10")
+    give(tab, "png", "mine")
+    labels = downloaded(tab)
+    assert len(labels) == 20 and list(labels.values()).count("mine") == 10
+    explored(tab, "--dataset=photos", "--max_images=4")
+    assert downloaded(tab) == labels
+
+
+def test_the_printed_command_takes_any_names_from_the_page(tab, capsys):
+    folder = Path("my pics (1)")
+    write.write_image_folder(folder / "more", IMAGES[:2])
+    for name in ("caf\udce9.png", "caf\udce8.png", " lead.png", "back\\slash.png", "0000.png"):
+        Image.fromarray(IMAGES[2]).save(folder / name)
+    (folder / "broken.png").write_bytes(b"no picture")
+    explored(tab, f"--dataset={folder}", "--skip_damaged")
+    give(tab, "png", "a")
+    give(tab, "more", "b")
+    downloaded(tab)
+    command("predict", *shlex.split(capsys.readouterr().out.splitlines()[-1])[3:])
+    assert "to 7 labels of 2 classes" in capsys.readouterr().out
 
 
 def test_the_benchmark_opens_a_page(run, monkeypatch, chromium):

@@ -60,8 +60,10 @@ def test_a_few_labels_name_the_rest_and_the_report_is_true(capsys):
     confidence = {name: float(rows[name]["confidence"]) for name in NAMES[30:90]}
     assert np.mean([confidence[name] for name in wanted]) < np.mean(list(confidence.values()))
 
-    # The table can be corrected and given back, and the packaged model still reads digits.
-    command("predict", *PHOTOS, "--labels=predictions.csv", "--output=again.csv")
+    # Checked rows can be given back, and the packaged model still reads digits.
+    again = (*PHOTOS, "--output=again.csv")
+    assert "own guesses" in refusal("predict", *again, "--labels=predictions.csv")
+    command("predict", *again, label((name, row["class"]) for name, row in rows.items()))
     assert [row["class"] for row in table("again.csv").values()] == list(written[labels[:90]])
     command("predict", *PHOTOS, "--output=digits.csv")
     assert [int(row["class"]) for row in table("digits.csv").values()] == list(LABELS[:90])
@@ -120,12 +122,27 @@ def test_other_classes_keep_the_earlier_classifier(run):
     assert {row["class"] for row in table("a.csv").values()} == {"zéro", "'=one", "two, too"}
 
 
-def test_a_given_table_is_not_mixed_with_other_classes_in_folders(run):
+def test_a_given_table_is_the_whole_truth_and_a_split_only_chooses_rows(run, capsys):
     for split, part in (("train", slice(12)), ("test", slice(12, 24))):
         write.write_image_folder(Path("set", split), IMAGES[part], LABELS[part])
-    rows = [(f"train/{n % 3}/{NAMES[n]}", "thick" if n < 3 else "thin") for n in range(6)]
-    command("predict", "--dataset=set", label(rows))
-    assert {row["class"] for row in table().values()} == {"thick", "thin"} and len(table()) == 24
+    rows = [(f"train/{n % 3}/{NAMES[n]}", str(n % 2)) for n in range(6)]
+    command("predict", "--dataset=set", label(rows), "--split=test")
+    assert "to 6 labels of 2 classes" in capsys.readouterr().out
+    assert [name[:5] for name in table()] == ["test/"] * 12
+    rows += [("test/0/0000.png", "rare"), ("test/0/0003.png", "rare")]
+    command("predict", "--dataset=set", label(rows), "--split=test")
+    assert "to 8 labels of 3 classes" in capsys.readouterr().out
+
+
+def test_a_whole_path_means_that_file_and_no_namesake(run, capsys):
+    write.write_image_folder(Path("photos/more"), IMAGES[90:])
+    Path("photos/0020.png").unlink()
+    Path("photos/0021.png").rename("photos/21.jpg")
+    gone = [("0020.png", "a"), ("0021.png", "b")]
+    command("predict", "--dataset=photos", label([*first(6), ("more/0000.png", "a"), *gone]))
+    assert "not in the set: 0020.png, 0021.png" in capsys.readouterr().err
+    labelled = [name for name, row in table().items() if row["named_by"] == "label"]
+    assert labelled == [*NAMES[:6], "more/0000.png"]
 
 
 def test_images_in_an_array_go_by_their_places(capsys):

@@ -69,6 +69,17 @@ def test_a_hard_shadow_across_the_digit_changes_nothing(model):
     assert list(model.classify(shaded)[0]) == list(range(10))
 
 
+@pytest.mark.parametrize(("desk", "degrees"), [((25, 25, 25), 0), ((110, 70, 40), 12)])
+def test_a_sheet_on_a_desk_is_no_white_digit(model, desk, degrees):
+    def on_desk(text):
+        sheet = printed(text, 140, (400, 300), "navy").rotate(degrees, expand=True, fillcolor=desk)
+        (image := Image.new("RGB", (800, 600), desk)).paste(sheet, (150, 90))
+        return image
+
+    digits, confidences = model.classify([on_desk(text) for text in "0123456789 "])
+    assert list(digits[:10]) == list(range(10)) and confidences[10] < 0.2
+
+
 def test_a_blank_page_gets_a_low_confidence(model):
     noise = np.random.default_rng(0).normal(0.6, 0.05, (90, 120, 3))
     plain = [np.zeros((28, 28)), np.ones((300, 200, 3)), np.full((50, 50), 130, np.uint8), noise]
@@ -80,7 +91,7 @@ def test_files_are_read_as_a_viewer_shows_them(model, tmp_path):
     exif[0x0112] = 3  # Upside down.
     printed(6).rotate(180).save(tmp_path / "turned.jpg", exif=exif)
     printed(3).convert("P").save(tmp_path / "palette.gif")
-    Image.fromarray(np.uint16(printed(5, mode="L")) * 257).save(tmp_path / "deep.png")
+    Image.fromarray(np.uint16(printed(5, mode="L")) * 16).save(tmp_path / "deep.png")
     assert list(model.classify(sorted(tmp_path.iterdir()))[0]) == [5, 3, 6]
     assert model.classify([])[0].shape == (0,)
     for one in (printed(1), np.array(printed(1)), np.array(printed(1))[..., 0], "turned.jpg"):

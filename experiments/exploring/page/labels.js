@@ -6,17 +6,28 @@ class Labels {
   #colours = new Map();
   isKept = true;
 
-  constructor({ key, names, digests, given, unshown }, onChange) {
-    Object.assign(this, { names, given, unshown, onChange, key: `sparsecaps labels ${key}` });
-    // An edit belongs to one picture under one name, and to the label that it replaced. So it
-    // carries over to a new page of the same set, unless the file or its label has changed.
-    this.ids = names.map((name, image) => JSON.stringify([name, digests[image], given[image]]));
+  constructor({ key, names, digests, given, unshown, total }, onChange) {
+    Object.assign(this, { names, digests, given, unshown, onChange, key: `sparsecaps labels ${key}` });
+    this.isSample = total > names.length;
     this.#read();
+    // An edit is done with once it comes back as the set's own label.
+    names.forEach((name, image) => {
+      const edit = this.#editOf(image);
+      if (edit?.label === given[image] && edit.replaced[0] !== given[image]) this.#edits.delete(name);
+    });
+    this.#store();
     addEventListener("storage", () => (this.#read(), onChange())); // From another tab.
   }
 
   of(image) {
-    return this.#edits.get(this.ids[image]) ?? this.given[image];
+    const edit = this.#editOf(image);
+    return edit?.replaced.includes(this.given[image]) ? edit.label : this.given[image];
+  }
+
+  /** An edit outlives its page, unless the picture changes or is given a label that it never saw. */
+  #editOf(image) {
+    const edit = this.#edits.get(this.names[image]);
+    return edit?.digest === this.digests[image] ? edit : undefined;
   }
 
   /** A class keeps its colour when others are added. */
@@ -48,8 +59,13 @@ class Labels {
   }
 
   rows() {
-    const shown = this.names.map((name, image) => [name, this.of(image)]);
-    return [...shown.filter(([, label]) => label), ...this.unshown];
+    const rows = new Map(this.unshown);
+    // An earlier sample may have shown other images.
+    for (const [name, { label, replaced }] of this.isSample ? this.#edits : []) {
+      if (replaced.includes(rows.get(name) ?? "")) rows.set(name, label);
+    }
+    this.names.forEach((name, image) => rows.set(name, this.of(image)));
+    return [...rows].filter(([, label]) => label);
   }
 
   /** As `predict` writes its own: with a byte-order mark, and no cell that is a formula. */
@@ -67,17 +83,21 @@ class Labels {
     }
   }
 
-  #write(changes) {
-    this.#read();
-    for (const [image, name] of changes) {
-      if (name === this.given[image]) this.#edits.delete(this.ids[image]);
-      else this.#edits.set(this.ids[image], name);
-    }
+  #store() {
     try {
       localStorage.setItem(this.key, JSON.stringify([...this.#edits]));
     } catch {
       this.isKept = false;
     }
+  }
+
+  #write(changes) {
+    this.#read();
+    for (const [image, label] of changes) {
+      const replaced = new Set([this.given[image], ...(this.#editOf(image)?.replaced ?? []), this.of(image)]);
+      this.#edits.set(this.names[image], { digest: this.digests[image], label, replaced: [...replaced] });
+    }
+    this.#store();
     this.onChange();
   }
 }

@@ -114,18 +114,26 @@ function give(name) {
   const { targets } = choice;
   labels.set(targets, name);
   choice.clear();
-  byId("status").textContent = `${counted(targets.length, "image")}: ${name || "no label"}`;
+  // So that a second press does the same again, and not to some other image.
+  if (!targets.includes(choice.current)) choice.look(targets[0]);
+  const which = targets.length > 1 ? counted(targets.length, "image") : names[targets[0]];
+  byId("status").textContent = `${which}: ${name || "no label"}`;
 }
 
 // Typing a class is a detour, after which the keyboard goes back to where it was.
 let detouredFrom = null;
+function endDetour() {
+  const places = [detouredFrom, ...document.querySelectorAll("#list-view .tile"), byId("map"), views.tabs.find((tab) => !tab.tabIndex)];
+  places.find((place) => place?.isConnected && place !== document.body && place.checkVisibility()).focus();
+  detouredFrom = null;
+}
+
 byId("labelling").onsubmit = (event) => {
   event.preventDefault();
   const name = byId("class-name").value.trim().normalize();
   if (!name) return byId("class-name").focus();
   give(name);
-  detouredFrom?.focus();
-  detouredFrom = null;
+  if (document.activeElement === byId("class-name")) endDetour();
 };
 byId("class-name").onfocus = ({ target }) => target.select();
 byId("unlabel").onclick = () => give("");
@@ -168,11 +176,15 @@ byId("locate").onclick = () => {
 };
 
 addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && event.target.matches("#search, #class-name")) return endDetour();
   if (event.target.matches("#search, #class-name, select") || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") byId("search").focus();
   else if (event.key === "Escape") choice.clear();
-  else if (event.key?.toLowerCase() === "l") ((detouredFrom = event.target), byId("class-name").focus());
-  else return;
+  else if (event.key?.toLowerCase() === "l") {
+    if (event.target.matches(".tile") && !choice.selected.size) choice.look(event.target.image);
+    detouredFrom = document.activeElement;
+    byId("class-name").focus();
+  } else return;
   event.preventDefault();
 });
 
