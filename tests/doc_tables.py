@@ -1,5 +1,6 @@
 """Measured rows, as the manual's tables."""
 
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -162,3 +163,25 @@ def scratch_table(rows: Sequence[Row]) -> Table:
             for row in rows
         ),
     ]
+
+
+def naming_table(rows):
+    def spread(values, scale=100, digits=1):
+        mean, low, high = (scale * f(values) for f in (statistics.mean, min, max))
+        return f"{mean:.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
+
+    lines = [["The classifier sees", "Per cent right", "As cross-validated", "Calibration error"]]
+    for row in rows:
+        codes = f"Codes, `--orientation={row['run_settings']['orientation']}`"
+        scores = spread(row["accuracy"]), spread(row["cross_validated"])
+        name = codes if row["features"] == "latent" else "Pixels at 32×32"
+        lines.append([name, *scores, spread(row["calibration_error"], 1, 3)])
+    return lines
+
+
+def digits_table(rows):
+    lines = [["Test digits", "Per cent right, of 10,000", "Without the cleaning, of 1,000"]]
+    for ours, control in zip(rows[::2], rows[1::2], strict=True):
+        scores = f"{100 * ours['accuracy']:.2f}", f"{100 * control['accuracy']:.1f}"
+        lines.append([ours["images"], *scores])
+    return lines

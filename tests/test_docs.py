@@ -140,6 +140,16 @@ def test_the_views_tables_are_the_measured_rows():
     assert f"{results['scratch'][0]['accuracy']:.2%}" in readme
 
 
+def test_the_predictions_tables_are_the_measured_rows():
+    results, names = measured("predict_results"), {}
+    table = doc_tables.naming_table(results["plankton"])
+    assert_shown("predict", table, doc_tables.digits_table(results["digits"]["rows"]))
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert all(f"{line[1].split()[0]}%" in readme for line in table[1:3])
+    exec(blocks(ROOT / "docs" / "predict.md", "python")[0], names)
+    assert np.mean(names["probabilities"].argmax(axis=1) == names["labelled"].labels[100:]) > 0.9
+
+
 def test_the_studies_and_the_attack_are_the_measured_rows():
     results = measured("extensions_results")
     assert_shown("extensions", doc_tables.studies_table(results["studies"]))
