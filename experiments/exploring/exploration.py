@@ -49,8 +49,9 @@ def explore(
     with outputs.writing(output, job) as draft:
         files.write_text(draft, page)
     print(
-        f"Wrote {output} ({files.size(output) / 1e6:.1f} MB), with {len(shown['names']):,} images "
-        f"and {len(shown['duplicates']):,} groups of near-duplicates. Open it in a browser.\n"
+        f"Wrote {output} ({files.size(output) / 1e6:.1f} MB), with {len(shown['names']):,} images, "
+        f"of which {sum(map(len, shown['duplicates'])):,} have a near-duplicate. "
+        "Open it in a browser.\n"
         "Next: label some images there, download labels.csv, and name the rest with\n"
         f"  python -m experiments.predict {_flags_for_predict(folder, images)}"
     )
