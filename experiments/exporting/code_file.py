@@ -10,6 +10,7 @@ import numpy as np
 
 import data
 from capsules.outputs import Role
+from data.naming import texts_of
 from data.split import NO_LABEL
 from experiments.cli.errors import UserError
 from experiments.probing import streaming
@@ -103,10 +104,10 @@ def _table(arrays: Mapping[str, np.ndarray], numeric: Sequence[str]) -> Iterator
     texts = {"filename": arrays["filenames"]} if "filenames" in arrays else {}
     texts["split"] = arrays["split"]
     if "labels" in arrays:
-        names = np.append(arrays["class_names"], "")  # The last is that of NO_LABEL.
         objects = arrays["labels"].reshape(len(arrays["labels"]), -1).T
         for number, labels in enumerate(objects, 1):
-            texts["label" if len(objects) == 1 else f"label_{number}"] = names[labels]
+            heading = "label" if len(objects) == 1 else f"label_{number}"
+            texts[heading] = texts_of(labels, list(arrays["class_names"]))
     numbers = (
         "_".join([name, *map(str, index)])
         for name in numeric

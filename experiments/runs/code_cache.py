@@ -28,8 +28,7 @@ class CodeCache:
     def __init__(self, model: ImageModel, folder: str) -> None:
         self._model, self._folder = model, folder
         self._digest = hashlib.sha256(json.dumps(vars(model.hparams), sort_keys=True).encode())
-        for weight in model.weights:
-            self._digest.update(weight.numpy().tobytes())
+        self._digest.update(model.weights_digest().encode())
 
     def __call__(self, split: data.Split) -> Outputs:
         digest = self._digest.copy()
