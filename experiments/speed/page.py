@@ -72,7 +72,7 @@ def _in_a_new_tab(chromium: Any, page: Path) -> float:
 
 
 def _write_textures(folder: Path, count: int) -> None:
-    """Colour noise with detail at every scale, which is harder to compress than a photograph."""
+    """Colour noise with detail at every scale, so that the thumbnails are large."""
     folder.mkdir()
     generator = np.random.default_rng(0)
     for number in range(count):
