@@ -23,14 +23,14 @@ from capsules.layers.losses import label_rule
 from capsules.layers.ops import fits
 from capsules.layers.sparsity import SparseMask
 from capsules.outputs import LATENT, Output, Role
-from capsules.steps import Steps
+from capsules.supervision import Supervision
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
 _SUREST = 1e-7
 _NO_HDF5 = "Keras could not load this model from an HDF5 file. Give a name that ends in .keras."
 
 
-class ImageModel(Steps):
+class ImageModel(Supervision):
     """A model that turns images into codes.
 
     A subclass names its `hparams_class`, writes four methods, and declares its outputs and what
@@ -69,7 +69,7 @@ class ImageModel(Steps):
         raise NotImplementedError
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """`loss` and its named parts, each [B]."""
+        """`loss` and its named parts, each [B]. `masks.multi_hot` reads the `labels`."""
         raise NotImplementedError
 
     def training_bytes(self, image_shape: tuple[int, int, int], batch_size: int) -> int:
@@ -119,6 +119,10 @@ class ImageModel(Steps):
     ) -> Tensors:
         """The part of `forward` that needs no decoder."""
         return self.forward(images, labels, training)
+
+    def augmented(self, batch: Tensors) -> Tensors:
+        """A training batch, with whatever random changes belong to the method."""
+        return batch
 
     def decode(self, capsules: Any) -> np.ndarray:
         """Draws [N, H, W, C] from codes [N, L, D]."""
@@ -241,10 +245,6 @@ class ImageModel(Steps):
 
     def compile(self, optimizer: str | keras.Optimizer | None = None, **kwargs: Any) -> None:
         """As in Keras, with the model's own Adam by default. The model brings its own loss."""
-        if kwargs.get("loss") or kwargs.get("metrics"):
-            raise ValueError(
-                f"{type(self).__name__} brings its own loss and metrics; pass neither."
-            )
         super().compile(optimizer=optimizer or self.hparams.adam(), **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -261,7 +261,7 @@ class ImageModel(Steps):
                 Its batches are images, (images, labels), or a dictionary of `images`, `labels`
                 and, for overlapping objects, `parts` [B, objects, H, W, C]. A third item, or
                 the key `sample_weight`, multiplies each image's loss.
-            y: Class indices or one-hot rows, for a supervised model.
+            y: For a supervised model, class indices, or rows with a 1 for each class present.
         """
         if isinstance(x, np.ndarray | list):
             x = checks.as_images(checks.not_binary(np.asarray(x)))
@@ -280,8 +280,6 @@ class ImageModel(Steps):
         options |= kwargs
         if y is None:
             x = batches.with_weights(x, options.pop("sample_weight", None))
-            if options.get("class_weight") is not None:
-                raise ValueError("class_weight needs labels: fit(images, labels).")
         match options.get("validation_data"):
             case (images, None, weights):
                 options["validation_data"] = (batches.with_weights(images, weights),)
@@ -291,7 +289,8 @@ class ImageModel(Steps):
             for callback in self.training_callbacks()
             if not any(isinstance(other, type(callback)) for other in given)
         ]
-        return super().fit(batches.in_tuples(x), y, **options | {"callbacks": own + given})
+        with self._weighing_classes(options.pop("class_weight", None)):
+            return super().fit(batches.in_tuples(x), y, **options | {"callbacks": own + given})
 
     def evaluate(
         self,
@@ -315,8 +314,8 @@ class ImageModel(Steps):
         # Checked here too, since XLA would skip it, and to fail before any training.
         if not batches.are_classes({"labels": labels}, self.num_classes):
             raise ValueError(
-                f"Labels must be class indices from 0 to {self.num_classes - 1}, or one-hot rows; "
-                f"got shape {labels.shape} with values from {labels.min()} to {labels.max()}."
+                f"{label_rule(self.num_classes)} "
+                f"Got shape {labels.shape} with values from {labels.min()} to {labels.max()}."
             )
 
     # What the steps of every backend are made of.
@@ -336,17 +335,13 @@ class ImageModel(Steps):
     ) -> tuple[Tensors, Tensors]:
         """The losses [B] and the outputs. `through` is a wrapper to call in the model's place."""
         batch = batch | {"images": self._prepared(batch["images"])}
+        batch = self.augmented(self._with_class_weights(batch)) if training else batch
         if self.num_classes is not None:
             batch["labels"] = ops.cast(batches.class_indices(batch), "int32")
         outputs = (through or self)(
             batch["images"], labels=batch.get("labels"), training=training, is_prepared=True
         )
         return batches.weighted(self.losses_of(batch, outputs), batch), outputs
-
-    def _track(self, losses: Tensors) -> Tensors:
-        tracker = next(metric for metric in self.metrics if metric.name == "loss")
-        tracker.update_state(losses["loss"])
-        return {"loss": tracker.result()}
 
     # Inference.
 

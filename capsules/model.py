@@ -7,17 +7,17 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
 from capsules import checks
+from capsules.autoencoder import Autoencoder
 from capsules.backend import Tensor, to_numpy
-from capsules.base import ImageModel, Tensors
+from capsules.base import Tensors
 from capsules.em.stack import MatrixStack
 from capsules.hparams import CapsuleHParams
 from capsules.layers import initializers, masks
 from capsules.layers.boosting import Boosting
 from capsules.layers.decoder import Decoder
-from capsules.layers.losses import CLASS_LOSSES, reconstruction_loss
+from capsules.layers.losses import CLASS_LOSSES
 from capsules.layers.primary import primary_capsules
 from capsules.layers.sparsity import SparseMask
 from capsules.outputs import LATENT, RECONSTRUCTION, Output, Role
@@ -35,7 +35,7 @@ _LEVEL_OUTPUTS = {
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-class SparseCaps(ImageModel):
+class SparseCaps(Autoencoder):
     """Convolution → primary capsules → latent capsules → sparse mask → decoder.
 
     The defaults are the paper's sparse, unsupervised model. `mask_type="none"` is its dense
@@ -124,7 +124,7 @@ class SparseCaps(ImageModel):
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
         hparams, losses = self.hparams, {}
         if hparams.remake:
-            losses["reconstruction"] = self._reconstruction_loss(batch, outputs)
+            losses["reconstruction"] = self.reconstruction_error(batch, outputs)
         if hparams.unsupervised:
             return losses | {"loss": losses["reconstruction"]}
         scores = outputs["scores"]
@@ -132,31 +132,6 @@ class SparseCaps(ImageModel):
         losses["classification"] = CLASS_LOSSES[hparams.loss_type](targets, scores)
         weighted = hparams.balance_factor * losses.get("reconstruction", 0)
         return losses | {"loss": losses["classification"] + weighted}
-
-    def _reconstruction_loss(self, batch: Tensors, outputs: Tensors) -> Tensor:
-        if "parts" not in batch or self.hparams.mask_type != "label":
-            return reconstruction_loss(batch["images"], outputs["reconstruction"])
-        # Overlapping objects: each is drawn from the capsule of its own class.
-        latent, errors = outputs["latent"], []
-        parts, labels = (ops.unstack(batch[key], axis=1) for key in ("parts", "labels"))
-        for part, label in zip(parts, labels, strict=True):
-            mask = masks.multi_hot(label, latent.shape[1], latent.dtype)
-            errors.append(reconstruction_loss(part, self.decoder(mask[..., None] * latent)))
-        return sum(errors)
-
-    def decode(self, capsules: Any) -> np.ndarray:
-        """Draws [N, H, W, C] from capsules [N, L, D]. The decoder expects them masked."""
-        if not self.hparams.remake:
-            raise ValueError("This model has no decoder, since remake is false.")
-        if not self.built:
-            raise ValueError("This model has seen no image yet: fit it first.")
-        capsules = to_numpy(capsules).astype(self.variable_dtype)
-        expected = (self.hparams.num_latent_capsules, self.hparams.num_latent_atoms)
-        if capsules.shape[1:] != expected:
-            raise ValueError(f"Each code must have the shape {expected}; got {capsules.shape[1:]}.")
-        self._fetch_weights()
-        pieces = np.array_split(capsules, len(capsules) // 1024 + 1)
-        return np.concatenate([to_numpy(self.decoder(piece)) for piece in pieces])
 
     @property
     def declared_outputs(self) -> dict[str, Output]:
@@ -168,8 +143,12 @@ class SparseCaps(ImageModel):
         return outputs | ({"reconstruction": RECONSTRUCTION} if self.hparams.remake else {})
 
     @property
-    def can_decode(self) -> bool:
-        return self.hparams.remake
+    def code_shape(self) -> tuple[int, int]:
+        return self.hparams.num_latent_capsules, self.hparams.num_latent_atoms
+
+    @property
+    def draws_by_class(self) -> bool:
+        return self.hparams.mask_type == "label"
 
     @property
     def dense_decoder(self) -> Decoder | None:

@@ -1,4 +1,4 @@
-"""What changes with the step: upstream's learning rate, and the spread loss's margin."""
+"""What changes with the step: learning rates, and the spread loss's margin."""
 
 from typing import Any
 
@@ -17,6 +17,14 @@ class FlooredDecay(keras.optimizers.schedules.ExponentialDecay):
 
     def __call__(self, step: Any) -> Tensor:
         return ops.maximum(super().__call__(step), _RATE_FLOOR)
+
+
+@keras.saving.register_keras_serializable(package="capsules")
+class DecayToATenth(keras.optimizers.schedules.ExponentialDecay):
+    """Keras's exponential decay, which here stops at a tenth of the first rate."""
+
+    def __call__(self, step: Any) -> Tensor:
+        return ops.maximum(super().__call__(step), self.initial_learning_rate / 10)
 
 
 def spread_margin(step: Tensor | int, decay_steps: int) -> Tensor:

@@ -16,6 +16,7 @@ PARTS = {
     "backends": "a step of fit under TensorFlow, JAX and PyTorch, where they are installed",
     "run": "memory and overheads of real training",
     "scaling": "cost by size",
+    "families": "the step and the weights of every mode",
     "svm": "on the codes of a run",
     "classes": "svm_eval on many classes of 10 images",
     "loading": "image files and CSV rows, and ten times as many",

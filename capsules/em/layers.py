@@ -90,7 +90,7 @@ class _RoutedMatrixCaps(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable(package="capsules")
 class ConvMatrixCaps(_RoutedMatrixCaps):
-    """Each parent sees a window of children, with no padding. W is shared over positions.
+    """Each parent sees a window of children. W is shared over positions.
 
     Windows overlap, and all the parents that see a child compete for it.
 
@@ -98,6 +98,7 @@ class ConvMatrixCaps(_RoutedMatrixCaps):
         num_types: J, the parents at each position.
         kernel_size: One size, or (rows, columns).
         strides: One stride, or (rows, columns).
+        padding: "valid", or "same", which surrounds the grid with inactive children.
         routing: The number of M steps.
 
     Input shape:
@@ -113,15 +114,26 @@ class ConvMatrixCaps(_RoutedMatrixCaps):
         *,
         kernel_size: int | tuple[int, int] = 3,
         strides: int | tuple[int, int] = 1,
+        padding: str = "valid",
         routing: int = 3,
         **kwargs: Any,
     ) -> None:
         super().__init__(checks.count("num_types", num_types), routing, **kwargs)
         self.kernel_size = checks.pair("kernel_size", kernel_size)
         self.strides = checks.pair("strides", strides)
+        self.padding = checks.one_of("padding", padding, checks.PADDINGS)
+
+    def _margins(self, grid: Sequence[int]) -> list[tuple[int, int]]:
+        """Before and after the rows and the columns. As in Keras, an odd one goes after."""
+        spare = [
+            max(0, size - 1 - (side - 1) % stride) if self.padding == "same" else 0
+            for side, size, stride in zip(grid[:2], self.kernel_size, self.strides, strict=True)
+        ]
+        return [(each // 2, each - each // 2) for each in spare]
 
     def _windows(self, grid: Sequence[int]) -> np.ndarray:
         """The index of each child that each parent sees: [rows, columns, K, K, C]."""
+        grid = [*np.add(grid[:2], np.sum(self._margins(grid), axis=1)), grid[2]]
         if grid[0] < self.kernel_size[0] or grid[1] < self.kernel_size[1]:
             raise ValueError(
                 f"A {grid[0]}×{grid[1]} grid is too small for the kernel {self.kernel_size}."
@@ -135,6 +147,9 @@ class ConvMatrixCaps(_RoutedMatrixCaps):
 
     def call(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         windows = self._windows(tuple(inputs[1].shape[1:]))
+        if self.padding == "same":
+            margins = [(0, 0), *self._margins(inputs[1].shape[1:]), (0, 0), (0, 0), (0, 0)]
+            inputs = [ops.pad(x, margins[: len(x.shape)]) for x in inputs]
         grid = [-1, *windows.shape[:2], self.parents]
         children = windows.reshape(math.prod(windows.shape[:2]), -1).T
         routed = self._route(inputs, children, ops.reshape(self.kernel, [-1, self.parents, 4, 4]))
@@ -150,6 +165,7 @@ class ConvMatrixCaps(_RoutedMatrixCaps):
             "num_types": self.parents,
             "kernel_size": self.kernel_size,
             "strides": self.strides,
+            "padding": self.padding,
             "routing": self.routing,
         }
 

@@ -17,10 +17,11 @@ import keras
 from keras import ops
 
 from capsules import checks
-from capsules.backend import Tensor, constant, gather
+from capsules.backend import Tensor, constant
 from capsules.inputs import sides
 from capsules.inputs.ground import border_quartile, ground_of, to_ink
 from capsules.layers.ops import widen
+from capsules.layers.sampling import sample
 
 POSE_FIELDS = ("row", "column", "degrees", "height", "width", "slant")
 
@@ -92,24 +93,6 @@ def pose_matrices(poses: Tensor) -> Tensor:
     return _product(_rotation(degrees), ops.stack(shape, -2))
 
 
-def _sample(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Reads [B, H, W, C] bilinearly at the points [B, n], with 0 outside: [B, n, C]."""
-    _, height, width, channels = ops.shape(images)
-    # One pixel of 0 all round, and one more for the far neighbour of the last.
-    pixels = ops.reshape(ops.pad(images, [[0, 0], [1, 2], [1, 2], [0, 0]]), [-1, channels])
-    rows = ops.clip(rows + 1, 0, ops.cast(height + 1, rows.dtype))
-    columns = ops.clip(columns + 1, 0, ops.cast(width + 1, rows.dtype))
-    top, left = ops.floor(rows), ops.floor(columns)
-    down, across = (rows - top)[..., None], (columns - left)[..., None]
-    first_row = ops.arange(ops.shape(images)[0])[:, None] * (height + 3)
-    corner = (first_row + ops.cast(top, "int32")) * (width + 3) + ops.cast(left, "int32")
-
-    def along_row(start: Tensor) -> Tensor:
-        return (1 - across) * gather(pixels, start) + across * gather(pixels, start + 1)
-
-    return (1 - down) * along_row(corner) + down * along_row(corner + width + 3)
-
-
 def views_of(ink: Tensor, poses: Tensor, size: int) -> Tensor:
     """Looks at [B, H, W, C] through the poses [B, V, 6]: [B, V, S, S, C]."""
     # A large image is sampled about once a pixel and then averaged, or thin lines would be missed.
@@ -120,7 +103,7 @@ def views_of(ink: Tensor, poses: Tensor, size: int) -> Tensor:
     grid = (_indices(side, side, ink.dtype) + 0.5) / ops.cast(side, ink.dtype) - 0.5  # q [2, side²]
     points = _product(pose_matrices(poses), grid) + poses[..., :2, None]
     rows, columns = (ops.reshape(points[:, :, axis], [-1, count * side**2]) for axis in (0, 1))
-    views = ops.reshape(_sample(ink, rows, columns), [-1, fineness, size, fineness, channels])
+    views = ops.reshape(sample(ink, rows, columns), [-1, fineness, size, fineness, channels])
     return ops.reshape(ops.mean(views, axis=[1, 3]), [-1, count, size, size, channels])
 
 
@@ -132,7 +115,7 @@ def put_back(views: Tensor, poses: Tensor, image_size: Sequence[int]) -> Tensor:
     down, across = pixels[0] - poses[:, 0, None], pixels[1] - poses[:, 1, None]
     scale, middle = size / (a * d - b * c), (size - 1) / 2
     rows, columns = scale * (d * down - b * across), scale * (a * across - c * down)
-    drawn = _sample(views, rows + middle, columns + middle)
+    drawn = sample(views, rows + middle, columns + middle)
     return ops.reshape(drawn, [-1, *image_size, views.shape[3]])
 
 

@@ -139,23 +139,25 @@ def check_pixels(images: Tensor) -> None:
         require((images >= low) & (images <= high), rule)
 
 
-def _has_one_hot_rows(batch: Tensors) -> bool:
+def _has_rows(batch: Tensors) -> bool:
     shape = batch["labels"].shape
     return len(shape) == 2 and shape[1] != 1 and "parts" not in batch
 
 
 def class_indices(batch: Tensors) -> Tensor:
-    """The labels as [B], or as [B, objects] where the batch has the objects' `parts`."""
+    """The labels as [B] or [B, objects]. In a row of 0 and 1, each 0 becomes −1, for no class."""
     labels = ops.cast(batch["labels"], "float32")
-    return ops.argmax(labels, axis=1) if _has_one_hot_rows(batch) else labels
+    if not _has_rows(batch):
+        return labels
+    return labels * ops.arange(1, ops.shape(labels)[1] + 1, dtype="float32") - 1
 
 
 def are_classes(batch: Tensors, classes: int) -> Tensor:
     """Whether every label names one of so many classes."""
     if "labels" not in batch:
         raise ValueError("With these settings the model needs labels: fit(images, labels).")
-    are_known = ops.all(is_class(ops.cast(class_indices(batch), "float32"), classes))
-    if not _has_one_hot_rows(batch):
-        return are_known
-    rows = ops.cast(batch["labels"], "float32")
-    return are_known & ops.all((ops.max(rows, 1) == 1) & (ops.sum(rows != 0, 1) == 1))
+    labels, are_known = (
+        ops.cast(batch["labels"], "float32"),
+        is_class(class_indices(batch), classes),
+    )
+    return ops.all((labels == 0) | ((labels == 1) & are_known) if _has_rows(batch) else are_known)

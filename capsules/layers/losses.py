@@ -25,7 +25,7 @@ def margin_loss(targets: Tensor, lengths: Tensor) -> Tensor:
         lengths: |v| [B, classes].
     """
     lengths = widen(lengths)
-    targets = _as_rows(targets, lengths)
+    targets = as_rows(targets, lengths)
     too_short = targets * ops.square(ops.relu(0.9 - lengths))
     too_long = (1 - targets) * ops.square(ops.relu(lengths - 0.1))
     return ops.mean(too_short / 2 + too_long / 4, axis=-1)
@@ -41,13 +41,13 @@ def spread_loss(targets: Tensor, activations: Tensor, margin: float | Tensor = 0
         margin: The lead that is enough.
     """
     a = widen(activations)
-    targets = _as_rows(targets, a)
+    targets = as_rows(targets, a)
     shortfall = ops.relu(ops.cast(margin, a.dtype) - (a[:, :, None] - a[:, None]))  # [B, t, j]
     return ops.sum(targets[:, :, None] * (1 - targets[:, None]) * shortfall**2, axis=[1, 2])
 
 
 def label_rule(classes: int) -> str:
-    return f"Labels must be class indices from 0 to {classes - 1}, or one-hot rows."
+    return f"Labels must be class indices from 0 to {classes - 1}, or rows of 0 and 1."
 
 
 def is_class(labels: Tensor, classes: int) -> Tensor:
@@ -55,7 +55,7 @@ def is_class(labels: Tensor, classes: int) -> Tensor:
     return (labels >= 0) & (labels < classes) & (labels == ops.floor(labels))
 
 
-def _as_rows(targets: Tensor, scores: Tensor) -> Tensor:
+def as_rows(targets: Tensor, scores: Tensor) -> Tensor:
     """Class indices, [B] or [B, 1], as one-hot rows like the scores. Rows stay as they are."""
     targets, classes = ops.cast(targets, scores.dtype), scores.shape[-1]
     if fits(targets.shape, scores.shape):

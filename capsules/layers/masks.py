@@ -19,6 +19,8 @@ def routing_support(coupling: Tensor, num_types: int, grouping: str) -> Tensor:
     The paper's groups are the P types at one position. Upstream's are runs of P consecutive
     inputs, because it reshapes the type-major axis as if it were position-major.
     """
+    if num_types == 1:
+        return ops.sum(coupling, axis=1)
     _, count, capsules = coupling.shape
     if grouping == "paper":
         largest = ops.max(ops.reshape(coupling, [-1, num_types, count // num_types, capsules]), 1)

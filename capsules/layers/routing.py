@@ -25,7 +25,12 @@ def route_stored_votes(
     inputs: Tensor, kernel: Tensor, bias: Tensor, iterations: int, leaky: bool
 ) -> tuple[Tensor, Tensor]:
     """Routes u [B, I, A] through W [I, A, L, D] and returns v [B, L, D] and c [B, I, L]."""
-    votes = widen(ops.einsum("bia,iald->bild", inputs, kernel))  # û [B, I, L, D]
+    votes = widen(ops.einsum("bia,iald->bild", inputs, kernel))
+    return route_votes(votes, bias, iterations, leaky)
+
+
+def route_votes(votes: Tensor, bias: Tensor, iterations: int, leaky: bool) -> tuple[Tensor, Tensor]:
+    """Routes û [B, I, L, D] and returns v [B, L, D] and c [B, I, L]."""
     logits = ops.zeros_like(votes[..., 0])  # b [B, I, L]
     for _ in range(iterations):
         coupling = couple(logits, axis=2, leaky=leaky)  # c [B, I, L]

@@ -102,7 +102,7 @@ class SparseMask(keras.layers.Layer):
                 f"got the shape {input_shape}."
             )
         _, count, capsules = input_shape[1]
-        if count % self.num_types:
+        if self.num_types > 1 and (count is None or count % self.num_types):
             raise ValueError(f"num_types={self.num_types} does not divide {count} input capsules.")
         self.target_min_freq, self.target_max_freq = filled_band(
             self.target_min_freq, self.target_max_freq, band_for(capsules)

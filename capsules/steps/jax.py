@@ -49,8 +49,9 @@ class Steps(keras.Model):
 
         def objective(trainable: Values) -> tuple[jax.Array, tuple]:
             with _holding(variables, [trainable, others, moments, metrics]) as scope:
-                losses, _ = self._measure(data, training=True)
-                loss, logs = self.optimizer.scale_loss(losses["loss"].mean()), self._track(losses)
+                losses, outputs = self._measure(data, training=True)
+                loss = self.optimizer.scale_loss(losses["loss"].mean())
+                logs = self._track(data, losses, outputs)
             return loss, (logs, _values(scope, variables[1]), _values(scope, variables[3]))
 
         gradients, (logs, others, metrics) = jax.grad(objective, has_aux=True)(trainable)
@@ -61,7 +62,7 @@ class Steps(keras.Model):
         variables = [self.trainable_variables, self.non_trainable_variables, self.metrics_variables]
         counts = [ops.max(count) for count in data["step_counts"]]
         with _holding([*variables, self._step_counters()], [*state, counts]) as scope:
-            logs = self._track(self._measure(data, training=False)[0])
+            logs = self._track(data, *self._measure(data, training=False))
         return logs, (*state[:2], _values(scope, self.metrics_variables))
 
     def predict_step(self, state: tuple, data: Tensors) -> tuple[Tensors, Values]:

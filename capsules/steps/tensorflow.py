@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from capsules import tuned
+from capsules.inputs import batches
 from capsules.inputs.batches import Tensors
 
 
@@ -39,10 +40,11 @@ class Steps(keras.Model):
         return losses, outputs
 
     def train_step(self, data: Any) -> Tensors:
-        return self._track(self.learn(data)[0])
+        return self._track(batches.unpack(data), *self.learn(data))
 
     def test_step(self, data: Any) -> Tensors:
-        return self._track(self._measure(self._checked(data), training=False)[0])
+        batch = self._checked(data)
+        return self._track(batch, *self._measure(batch, training=False))
 
     def predict_step(self, data: Any) -> Tensors:
         return self(self._checked(data, needs_labels=False)["images"], training=False)

@@ -32,17 +32,19 @@ class Steps(keras.Model):
         return keras.tree.map_structure(made_public, super().get_compile_config())
 
     def train_step(self, data: Any) -> Tensors:
+        batch = self._checked(data)
         # Among several processes, only a call through Keras's wrapper shares the gradients.
-        losses, _ = self._measure(self._checked(data), training=True, through=self.ddp_model)
+        losses, outputs = self._measure(batch, training=True, through=self.ddp_model)
         self.zero_grad()
         self.optimizer.scale_loss(losses["loss"].mean()).backward()
         weights = self.trainable_weights
         with torch.no_grad():
             self.optimizer.apply([weight.value.grad for weight in weights], weights)
-            return self._track(losses)
+            return self._track(batch, losses, outputs)
 
     def test_step(self, data: Any) -> Tensors:
-        return self._track(self._measure(self._checked(data), training=False)[0])
+        batch = self._checked(data)
+        return self._track(batch, *self._measure(batch, training=False))
 
     def predict_step(self, data: Any) -> Tensors:
         return self(self._checked(data, needs_labels=False)["images"], training=False)

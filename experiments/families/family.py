@@ -68,6 +68,10 @@ class Stopwatch(Protocol):
 
     def steps(self, mode: str, variants: Mapping[str, Settings]) -> dict[str, float]: ...
 
+    def step_on(
+        self, mode: str, side: int, batch_size: int, hparams: Settings
+    ) -> dict[str, float]: ...
+
     def files_to_codes(self, mode: str, hparams: Settings, times: int) -> dict[str, float]: ...
 
 
@@ -129,6 +133,10 @@ class Family:
 
     def offers(self, mode: str, preprocessing: data.Preprocessing) -> list[str]:
         """What it has to say to someone who trains any family's `mode` on such images."""
+        return []
+
+    def for_large_images(self, model: str) -> list[str]:
+        """What it has to say to someone whose images are too large for the model of that name."""
         return []
 
     def suited(self, hparams: Settings, preset: str, preprocessing: data.Preprocessing) -> Settings:

@@ -1,7 +1,7 @@
 """The model families. A new one is a line here."""
 
 from experiments.cli.errors import UserError
-from experiments.families import convnet, em, framed, group, sparse, views
+from experiments.families import convnet, efficient, em, framed, group, sparse, transformer, views
 from experiments.families.family import Family
 
 FAMILIES: tuple[Family, ...] = (
@@ -11,6 +11,8 @@ FAMILIES: tuple[Family, ...] = (
     group.Group(),
     em.Matrix(),
     views.Views(),
+    efficient.Efficient(),
+    transformer.Transformer(),
 )
 
 MODES = list(dict.fromkeys(mode for family in FAMILIES for mode in family.modes))

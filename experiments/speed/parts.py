@@ -62,6 +62,7 @@ def measure(benchmark: Benchmark, output: str | None) -> None:
     print(f"{hardware}; TensorFlow {results['tensorflow']}; {listed}")
 
     shared = {"step": _step, "backends": _backends, "run": _run, "scaling": _scaling}
+    shared |= {"families": _families}
     shared |= {"svm": _svm, "classes": _classes, "loading": _loading, "page": _page}
     families = {family.benchmark_part[0]: family for family in FAMILIES if family.benchmark_part}
     for part in benchmark.parts or [*shared, *families]:
@@ -150,6 +151,13 @@ def _scaling(benchmark: Benchmark) -> Results:
     for name, changes in variants.items():
         results[name] = benchmark.watch.seconds(benchmark.watch.changed(**changes).jobs()["step"])
         print(f"Tuned step, {name + ':':20} {results[name]:.3f} s")
+    return results
+
+
+def _families(benchmark: Benchmark) -> Results:
+    results = timings.every_family(benchmark.watch)
+    for name, found in results.items():
+        print(f"Step, {name + ':':22} {found['step_seconds']:.3f} s, {found['weights']:,} weights")
     return results
 
 

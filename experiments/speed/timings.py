@@ -21,8 +21,10 @@ import tensorflow as tf
 from sklearn.svm import SVC
 
 import data
+from capsules.base import ImageModel
 from capsules.tuned.frequency import Axis, product_count
 from experiments.cli import runtime
+from experiments.families.registry import FAMILIES
 from experiments.probing.streaming import batch_size_for
 from experiments.reporting.scores import Scoring, report_scores
 from experiments.runs.choices import ImageChoice, RunChoice
@@ -40,6 +42,7 @@ _WARM_UPS = 2
 _MATRIX_SIDE = 2048
 _ENCODED_IMAGES = 512
 _CLASS_SIZE = 10
+_PHOTOS_FOR_A_STEP = 40
 
 # In a worker process: the jobs that it can be asked to do.
 _jobs: dict[str, Job] = {}
@@ -72,6 +75,14 @@ class Stopwatch:
         watches = {name: self.changed(mode=mode, hparams=each) for name, each in variants.items()}
         return self.in_turn({name: watch.jobs()["step"] for name, watch in watches.items()})
 
+    def step_on(
+        self, mode: str, side: int, batch_size: int, hparams: dict[str, Any]
+    ) -> dict[str, float]:
+        """With the mode's default preset, on colour images, in a new process."""
+        fields = {"image_size": (side, side), "batch_size": batch_size, "hparams": hparams}
+        with worker() as call:
+            return call(_step_on_photos, self.changed(mode=mode, preset=None, **fields))
+
     def files_to_codes(self, mode: str, hparams: dict[str, Any], times: int) -> dict[str, float]:
         """Once, with the mode's default preset, in a new process whose start is timed too."""
         request, count, peaks = Request(mode=mode, hparams=hparams), times * self.photos, []
@@ -83,15 +94,35 @@ class Stopwatch:
     def jobs(self) -> dict[str, Job]:
         with tempfile.TemporaryDirectory() as folder:
             plan = self.plan(folder)
-        strategy = tf.distribute.get_strategy()
-        model = trainable_model(plan.config, strategy)
-        step = make_step(model, strategy, self.jit)
-        batch = next(distributed_batches(plan.config, model, plan.source.trained_on, strategy, 0))
+        model, step = _model_and_step(plan, self.jit)
         images = plan.config.preprocessing.apply(plan.source.test).read(slice(_ENCODED_IMAGES))
         return {
-            "step": lambda: step(batch, False),
+            "step": step,
             "encode": lambda: model.encode(images, batch_size_for(model, images.shape[1:])),
         }
+
+
+def _model_and_step(plan: Plan, jit: bool) -> tuple[ImageModel, Job]:
+    """The step is on the run's first batch, every time."""
+    strategy = tf.distribute.get_strategy()
+    model = trainable_model(plan.config, strategy)
+    step = make_step(model, strategy, jit)
+    batch = next(distributed_batches(plan.config, model, plan.source.trained_on, strategy, 0))
+    return model, lambda: step(batch, False)
+
+
+def every_family(watch: Stopwatch) -> dict[str, dict[str, Any]]:
+    """Each mode's step on 64 digits of 40×40, with its `small` preset or else its last."""
+    results = {}
+    for family in FAMILIES:
+        for mode, recipe in family.modes.items():
+            preset = "small" if "small" in recipe.presets else list(recipe.presets)[-1]
+            changes = {"mode": mode, "preset": preset, "batch_size": 64, "pad": 6}
+            with tempfile.TemporaryDirectory() as folder:
+                model, step = _model_and_step(watch.changed(**changes).plan(folder), watch.jit)
+            found = {"step_seconds": watch.seconds(step), "weights": model.count_params()}
+            results[f"{mode}, {preset}"] = found
+    return results
 
 
 def once(job: Job) -> float:
@@ -181,6 +212,17 @@ def _train(watch: Stopwatch, steps: int) -> dict[str, float]:
         "checkpoint_share": spent["checkpoints"] / saves / period / step,
         "peak_gigabytes": peak_gigabytes(),
     }
+
+
+def _step_on_photos(watch: Stopwatch) -> dict[str, float]:
+    with quietly_elsewhere():
+        Path("photos").mkdir()
+        photos.write(Path("photos"), _PHOTOS_FOR_A_STEP)
+        model, step = _model_and_step(
+            plan_run(dataclasses.replace(watch.request, dataset="photos")), watch.jit
+        )
+        found = {"step_seconds": watch.seconds(step), "weights": model.count_params()}
+    return found | {"peak_gigabytes": peak_gigabytes()}
 
 
 def _files_to_codes(request: Request, folder: str) -> float:

@@ -4,6 +4,7 @@ import math
 
 import data
 from experiments.cli.errors import UserError, blame_settings
+from experiments.families.registry import FAMILIES
 from experiments.runs.config import RunConfig
 from experiments.training.memory import available_memory
 
@@ -41,4 +42,7 @@ def check_fits(config: RunConfig, source: data.Source, host_share: float) -> Non
             f"{what} of {shape[0]}×{shape[1]} need about "
             f"{needed / 2**30:.0f} GB of memory, and there are {available / 2**30:.0f} GB. "
             "Lower --image_size or --batch_size, or use --preset=small."
+            + "".join(
+                f" {text}" for family in FAMILIES for text in family.for_large_images(config.model)
+            )
         )

@@ -37,6 +37,8 @@ FLAGS = {
         "--hparams_override=capsule_types=[],conv_channels=[4],window_jitter=1",
     ),
     "MatrixCapsNet-em": ("--invert",),
+    "EfficientCapsNet-efficient": ("--hparams_override=augment=objects,standardize=true",),
+    "TransformerCaps-suptransformer": ("--hparams_override=num_blocks=1,centre=false", "--invert"),
 }
 CASES = {f"{family.model}-{mode}": (family, mode) for family in FAMILIES for mode in family.modes}
 

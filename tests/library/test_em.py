@@ -60,17 +60,25 @@ def assert_matches(outputs, expected):
 
 
 @pytest.mark.parametrize(
-    ("grid", "stride"), [((4, 5), 1), ((5, 5), 2), ((6, 4), 2), ((7, 3), 4)], ids=str
+    ("grid", "stride", "before"),
+    [
+        *(((4, 5), 1, None), ((5, 5), 2, None), ((6, 4), 2, None), ((7, 3), 4, None)),
+        *(((2, 3), 1, (1, 1)), ((4, 5), 2, (0, 1))),
+    ],
+    ids=str,
 )
-def test_the_convolutional_layer_matches_loops(grid, stride):
+def test_the_convolutional_layer_matches_loops(grid, stride, before):
+    """`before` is how many rows and columns `same` adds before the grid."""
     poses, activations = inputs = children(2, *grid, 2)
-    layer = built(ConvMatrixCaps, inputs, 3, strides=stride)
+    layer = built(ConvMatrixCaps, inputs, 3, strides=stride, padding="same" if before else "valid")
     outputs, kernel = [x.numpy()[1] for x in layer(inputs)], layer.kernel.numpy()
-    assert outputs[1].shape == (*((side - 3) // stride + 1 for side in grid), 3)
-    votes = {}
+    assert outputs[1].shape == (*((side - (1 if before else 3)) // stride + 1 for side in grid), 3)
+    assert ConvMatrixCaps.from_config(layer.get_config()).padding == layer.padding
+    votes, (top, left) = {}, before or (0, 0)
     for y, x, j, u, v, c in np.ndindex(*outputs[1].shape, 3, 3, 2):
-        child = stride * y + u, stride * x + v, c
-        votes[child, ((y, x), j)] = (poses[1][child] @ kernel[u, v, c, j]).ravel()
+        child = stride * y + u - top, stride * x + v - left, c
+        if 0 <= child[0] < grid[0] and 0 <= child[1] < grid[1]:
+            votes[child, ((y, x), j)] = (poses[1][child] @ kernel[u, v, c, j]).ravel()
     assert_matches(outputs, em_by_loops(votes, activations[1], layer, 18))
 
 

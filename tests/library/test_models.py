@@ -93,7 +93,7 @@ def test_one_hot_labels_mean_what_indices_do(classes):
     [
         *((method, np.float32(IMAGES), LABELS, "divide by 255") for method in ("fit", "predict")),
         ("evaluate", IMAGES, LABELS + 100, "from 0 to 9"),
-        ("evaluate", IMAGES, np.ones((200, 10)), "one-hot"),
+        ("evaluate", IMAGES, np.full((200, 10), 0.1), "rows of 0 and 1"),
     ],
 )
 def test_bad_values_in_a_data_set_are_named(method, images, labels, cause):
