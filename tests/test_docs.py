@@ -39,6 +39,19 @@ def test_the_library_examples_run(tmp_path, monkeypatch):
     np.testing.assert_allclose(loaded(few), names["classifier"](few), atol=1e-6)
 
 
+def test_the_segmenter_separates_two_overlapping_shapes():
+    names = {}
+    keras.utils.set_random_seed(0)
+    exec(blocks(ROOT / "docs" / "convolutional.md", "python")[0], names)
+    found, masks = names["found"], names["masks"] > 0
+
+    def overlap(guess):
+        return (guess & masks).sum(axis=(0, 1, 2)) / (guess | masks).sum(axis=(0, 1, 2))
+
+    assert overlap(found).min() > 0.8 > overlap(names["images"] > 0).max()
+    assert found[masks.all(axis=3)].all(axis=1).mean() > 0.8
+
+
 def test_the_group_example_runs():
     names = {}
     exec(blocks(ROOT / "docs" / "group.md", "python")[0], names)
@@ -70,6 +83,8 @@ def test_every_setting_is_described():
         (capsules.MatrixCapsNet, ["extensions"]),
         (capsules.GroupCapsNet, ["group"]),
         (capsules.ViewCaps, ["views"]),
+        (capsules.EfficientCapsNet, ["efficient"]),
+        (capsules.TransformerCaps, ["transformer"]),
     ):
         text = "".join((ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
         names = {field.name for field in dataclasses.fields(model.hparams_class)}

@@ -2,7 +2,7 @@
 
 Usage: python tools/save_release_fixtures.py tests/released_runs/format-N
 
-It uses only what the manual shows, so it also runs against an older checkout on PYTHONPATH.
+It uses only what the manual shows. For an older format, run the script of that release.
 """
 
 import contextlib
@@ -34,6 +34,9 @@ RUNS = {
     "em": f"--mode=em {_DIGITS}conv_channels=2,num_prime_capsules=2,capsule_types=[2]",
     "framed": "--preset=framed --dataset=mnist_sample --hparams_override="
     f"{_CAPSULES},num_latent_atoms=2,num_latent_capsules=4,frame_size=14",
+    "efficient": f"--mode=efficient {_DIGITS}conv_channels=[2,2,2,8],decoder_units=[2]",
+    "transformer_caps": f"--mode=transformer {_DIGITS}conv_channels=[2,2],num_prime_capsules=2,"
+    f"num_prime_atoms=4,num_blocks=2,canvas_size=4,decoder_units=[2],{_CODE},num_latent_capsules=4",
     "labelled": f"{_OWN} --dataset=labelled.npz --image_size=20 --invert",
     "unlabelled": f"{_OWN} --dataset=unlabelled.npz",
 }

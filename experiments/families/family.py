@@ -51,7 +51,7 @@ class Mode:
     """One way to train a family's model.
 
     Attributes:
-        presets: Without one named `paper`, the first is the default.
+        presets: The first is the default.
         hparams: Its settings under every preset.
         classes_setting: The setting that takes the number of classes, if it is supervised.
     """

@@ -26,10 +26,10 @@ def family_of(model: str) -> Family:
     return {family.model: family for family in FAMILIES}[model]
 
 
-def default_preset(mode: str, wanted: str = "paper") -> str:
+def default_preset(mode: str, wanted: str | None = None) -> str:
     """The wanted one if the mode has it, and else the mode's first."""
     offers = [name for each in FAMILIES if mode in each.modes for name in each.modes[mode].presets]
-    return wanted if wanted in offers else offers[0]
+    return wanted if wanted and wanted in offers else offers[0]
 
 
 def family_for(mode: str, preset: str) -> Family:

@@ -9,7 +9,7 @@ from experiments.families.family import Family, Mode, Settings, Stopwatch, small
 if TYPE_CHECKING:
     import data
 
-_TINY = {"num_blocks": 1, "canvas_size": 16, "decoder_units": (128, 256), "learning_rate": 0.005}
+_TINY = {"num_prime_capsules": 4, "num_blocks": 1, "canvas_size": 16, "decoder_units": (128, 256)}
 _PRESETS = {"small": small({}, spans_run=True), "tiny": tiny(_TINY, spans_run=True)}
 _LEAST_GRID = 7
 _TIMED_SIDES = (56, 112, 224, 448)

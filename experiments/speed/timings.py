@@ -112,12 +112,12 @@ def _model_and_step(plan: Plan, jit: bool) -> tuple[ImageModel, Job]:
 
 
 def every_family(watch: Stopwatch) -> dict[str, dict[str, Any]]:
-    """Each mode's step on 64 digits of 40×40, with its `small` preset or else its last."""
+    """Each mode's step on 32 digits of 40×40, with its `small` preset or else its last."""
     results = {}
     for family in FAMILIES:
         for mode, recipe in family.modes.items():
             preset = "small" if "small" in recipe.presets else list(recipe.presets)[-1]
-            changes = {"mode": mode, "preset": preset, "batch_size": 64, "pad": 6}
+            changes = {"mode": mode, "preset": preset, "batch_size": 32, "pad": 6}
             with tempfile.TemporaryDirectory() as folder:
                 model, step = _model_and_step(watch.changed(**changes).plan(folder), watch.jit)
             found = {"step_seconds": watch.seconds(step), "weights": model.count_params()}

@@ -19,7 +19,7 @@ from tools.save_release_fixtures import settle_ranks
 pytestmark = pytest.mark.usefixtures("no_tensorboard_pictures")
 
 FIXTURES = sorted((ROOT / "tests" / "released_runs").glob("format-*"))
-FAMILIES = ("sparse", "dense", "supcaps", "cnn", "group", "em", "framed")
+RUNS = [run for fixture in FIXTURES for run in sorted(fixture.glob("*/")) if run.name != "run"]
 each_format = pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 
 _OPEN_ALL = """
@@ -55,17 +55,18 @@ def test_every_format_has_its_fixtures():
 
 @each_format
 def test_stored_models_open_in_a_fresh_process(fixture, tmp_path):
+    modes = [run.name for run in RUNS if run.parent == fixture and "labelled" not in run.name]
     with contextlib.chdir(fixture):
-        finish(python("-c", _OPEN_ALL, tmp_path / "ours.npz", *FAMILIES))
+        finish(python("-c", _OPEN_ALL, tmp_path / "ours.npz", *modes))
     ours, stored = np.load("ours.npz"), np.load(fixture / "outputs.npz")
-    assert len(ours) == 4 + len(FAMILIES)
+    assert len(ours) == 4 + len(modes) >= 11
     for name, value in ours.items():
         assert_close(value, stored[name], name)
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, "labelled", "unlabelled"])
-@each_format
-def test_a_stored_run_encodes_and_resumes_as_it_did(fixture, name):
+@pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.name}-{run.parent.name}")
+def test_a_stored_run_encodes_and_resumes_as_it_did(stored):
+    fixture, name = stored.parent, stored.name
     shutil.copytree(fixture / name, "run")
     images = fixture / f"{name}.npz"
     own = [f"--dataset={images}"] if images.exists() else []
@@ -77,8 +78,8 @@ def test_a_stored_run_encodes_and_resumes_as_it_did(fixture, name):
             settle_ranks(Path("run"))
         command("train", "--run_dir=run", f"--max_steps={step}", *own)
         command("encode", "--run_dir=run", *(own or [f"--dataset={digits}"]))
-        stored = np.load(fixture / "outputs.npz")[f"{name}_{step}"]
-        assert_close(np.load("codes.npz")["latent"][:8], stored, f"step {step}")
+        codes = np.load(fixture / "outputs.npz")[f"{name}_{step}"]
+        assert_close(np.load("codes.npz")["latent"][:8], codes, f"step {step}")
     after = json.loads(Path("run/config.json").read_text())
     assert after["data"]["fingerprint"] == before["data"]["fingerprint"]
     changed = {key for key, value in before["hparams"].items() if after["hparams"][key] != value}

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+import capsules
+from experiments.families.registry import family_of
 from experiments.reporting import gallery
 from experiments.reporting.page import write_report
 from experiments.scoring import evaluation
@@ -108,6 +110,21 @@ def test_the_benchmark_measures_both_forms_and_both_svms(run, monkeypatch):
     assert results["svm"]["ours"]["accuracy"] == pytest.approx(
         results["svm"]["SVC"]["accuracy"], abs=0.03
     )
+
+
+def test_the_benchmark_times_the_families_and_the_transformer_by_size(monkeypatch):
+    monkeypatch.setattr(timings.multiprocessing, "get_context", lambda _: FORKING)
+    monkeypatch.setattr(timings, "FAMILIES", [family_of("ConvNet")])
+    monkeypatch.setattr("experiments.families.transformer._TIMED_SIDES", (224,))
+    command("benchmark", "--parts=families,transformer", "--repeats=1", "--output=speed.json")
+    results = json.loads(Path("speed.json").read_text())
+    # Two convolutions that leave 7×7×64, the hidden layer and the logits.
+    weights = 26 * 128 + (25 * 128 + 1) * 64 + (49 * 64 + 1) * 512 + 513 * 10
+    assert results["families"]["cnn, small"]["weights"] == weights
+    small = capsules.TransformerCaps()
+    small.build((None, 8, 8, 3))
+    assert results["transformer"]["224: weights"] == small.count_params()
+    assert 0.1 < results["transformer"]["224: peak_gigabytes"] < 4
 
 
 def test_the_benchmark_times_each_installed_backend_in_both_forms(monkeypatch, capsys):
