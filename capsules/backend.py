@@ -39,13 +39,27 @@ def gather(x: Tensor, indices: Any) -> Tensor:
 
 
 def uniform_at(step: Tensor | int, shape: tuple, reach: float, dtype: str) -> Tensor:
-    """Draws from ±reach by the step alone. `keras.random` takes no tensor for a seed."""
-    step = ops.cast(step, "int32")
+    """Draws from ±reach by the step alone. `keras.random` takes no tensor for a seed.
+
+    Each replica takes its own rows of the draw that a single device would make.
+    """
+    step, (replica, replicas) = ops.cast(step, "int32"), _replica()
+    whole = (replicas, *shape)
     if NAME == "tensorflow":
-        return _library.random.stateless_uniform(shape, [step, 0], -reach, reach, dtype)
+        return _library.random.stateless_uniform(whole, [step, 0], -reach, reach, dtype)[replica]
     if NAME == "jax":
         return _library.random.uniform(_library.random.key(step), shape, dtype, -reach, reach)
-    return keras.random.uniform(shape, -reach, reach, dtype, int(step))
+    return keras.random.uniform(whole, -reach, reach, dtype, int(step))[replica]
+
+
+def _replica() -> tuple[Tensor | int, int]:
+    """Which share of the batch this is, and of how many. JAX sees the whole batch."""
+    if NAME == "tensorflow" and _library.distribute.has_strategy():
+        if context := _library.distribute.get_replica_context():
+            return context.replica_id_in_sync_group, context.num_replicas_in_sync
+    elif NAME == "torch" and _library.distributed.is_initialized():
+        return _library.distributed.get_rank(), _library.distributed.get_world_size()
+    return 0, 1
 
 
 def as_graph(function: Callable) -> Callable:

@@ -1,8 +1,11 @@
 """The contract of every model, and what it gets in return: saving, `fit` and inference."""
 
 import dataclasses
+import functools
 import hashlib
+import itertools
 import math
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -65,11 +68,14 @@ class ImageModel(Supervision):
     def forward(
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
-        """The `declared_outputs` of [B, H, W, C] in [0, 1]."""
+        """The `declared_outputs` of [B, H, W, C] in [0, 1].
+
+        Labels are class indices, [B] or [B, n], and −1 is no class. `masks.multi_hot` reads both.
+        """
         raise NotImplementedError
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """`loss` and its named parts, each [B]. `masks.multi_hot` reads the `labels`."""
+        """`loss` and its named parts, each [B]. The `labels` are as for `forward`."""
         raise NotImplementedError
 
     def training_bytes(self, image_shape: tuple[int, int, int], batch_size: int) -> int:
@@ -273,7 +279,12 @@ class ImageModel(Supervision):
         if not self.compiled:
             with self._placing_weights():
                 self.compile()
-        self.before_training(lambda: batches.sample_of(x))
+        if isinstance(x, types.GeneratorType):  # The batches that are looked at are not lost.
+            x, spare = ((batch for batch in copy) for copy in itertools.tee(x))
+            self.before_training(functools.partial(batches.sample_of, spare))
+            del spare  # It would hold every batch that training takes.
+        else:
+            self.before_training(lambda: batches.sample_of(x))
         options = dict(zip(("batch_size", "epochs", "verbose", "callbacks"), args, strict=False))
         if len(args) > len(options):
             raise TypeError("Pass the arguments of fit that follow `callbacks` by name.")

@@ -35,13 +35,13 @@ class Accuracy(keras.metrics.MeanMetricWrapper):
     An image of no class is right if no probability reaches ½.
     """
 
-    def __init__(self, is_asked_for: bool) -> None:
-        super().__init__(_is_right, name="accuracy")
+    def __init__(self, is_asked_for: bool, name: str = "accuracy") -> None:
+        super().__init__(_is_right, name=name)
         self.is_asked_for = is_asked_for
         self._direction = "up"  # Callbacks read it.
 
     def get_config(self) -> dict[str, Any]:
-        return {"is_asked_for": self.is_asked_for}
+        return {"is_asked_for": self.is_asked_for, "name": self.name}
 
 
 def _name_of(metric: Any) -> str:
@@ -56,9 +56,11 @@ class Supervision(Steps):
     def compile(self, optimizer: Any, **options: Any) -> None:
         if options.get("loss"):
             raise ValueError(f"{type(self).__name__} brings its own loss; pass none.")
+        if any(isinstance(options.get(name), Mapping) for name in _METRICS):
+            raise ValueError("Give the metrics as a list. They all look at the classes' scores.")
         # Keras's accuracy would look at only one of an image's labels.
         plain, weighted = (
-            [Accuracy(True) if metric == "accuracy" else metric for metric in given]
+            [Accuracy(True, each) if each in ("accuracy", "acc") else each for each in given]
             for given in (keras.tree.flatten(options.pop(name, None) or []) for name in _METRICS)
         )
         if (plain or weighted) and not self.can_classify:
@@ -97,7 +99,7 @@ class Supervision(Steps):
     @contextlib.contextmanager
     def _weighing_classes(self, class_weight: Mapping[int, float] | None) -> Iterator[None]:
         """Keras would weigh an image by its first label, and only in some kinds of data set."""
-        if not class_weight:
+        if class_weight is None:
             yield
             return
         if (classes := self.num_classes) is None:

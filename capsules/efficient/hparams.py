@@ -45,7 +45,7 @@ class EfficientHParams(HParams):
     remake: bool = True
     decoder_units: tuple[int, ...] = (512, 1024)
     balance_factor: float = 0.392
-    augment: str = _choice("none", "digits", "objects")
+    augment: str = _choice("none", "digits", "objects", "light")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -23,6 +23,7 @@ from capsules.layers.losses import margin_loss
 from capsules.layers.ops import length
 from capsules.outputs import LATENT, RECONSTRUCTION, Output, Role
 
+_MOVES = {"digits": augment.vary_digits, "objects": augment.shift_objects}
 _OUTPUTS = {
     "latent": LATENT,
     "scores": Output("classes", "The length of each class's capsule.", Role.SCORES),
@@ -74,7 +75,7 @@ class EfficientCapsNet(Autoencoder):
         self, images: Tensor, labels: Tensor | None = None, training: bool = False
     ) -> Tensors:
         x = self.standardizer(images)
-        if training and self.hparams.augment == "objects":
+        if training and self.hparams.augment in ("objects", "light"):
             x = augment.relight(x, self._noise(images))
         latent, coupling = self.class_caps(self.primary_caps(self.stem(x, training=training)))
         return {"latent": latent, "scores": length(latent), "coupling": coupling}
@@ -109,9 +110,9 @@ class EfficientCapsNet(Autoencoder):
         return uniform_at(self.steps_taken(), shape, 1, dtype_of(images))
 
     def augmented(self, batch: Tensors) -> Tensors:
-        if self.hparams.augment == "none" or "parts" in batch:  # They would no longer match.
+        vary = _MOVES.get(self.hparams.augment)
+        if vary is None or "parts" in batch:  # Parts would no longer match their image.
             return batch
-        vary = augment.vary_digits if self.hparams.augment == "digits" else augment.shift_objects
         return batch | {"images": vary(batch["images"], self._noise(batch["images"]))}
 
     def before_training(self, sample: Callable[[], np.ndarray]) -> None:

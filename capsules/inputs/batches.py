@@ -112,6 +112,8 @@ def sample_of(x: Any) -> np.ndarray:
     """Some images from all over an array, or from the start of a data set."""
     if isinstance(x, keras.utils.PyDataset):
         stream: Iterable = map(x.__getitem__, range(x.num_batches or _SAMPLE_IMAGES))
+    elif isinstance(x, types.GeneratorType):
+        stream = x
     else:
         stream = x if _is_tf_dataset(checks.not_a_stream(x)) or _is_torch_loader(x) else [x]
     pieces: list[np.ndarray] = []

@@ -51,7 +51,7 @@ class Steps(keras.Model):
             with _holding(variables, [trainable, others, moments, metrics]) as scope:
                 losses, outputs = self._measure(data, training=True)
                 loss = self.optimizer.scale_loss(losses["loss"].mean())
-                logs = self._track(data, losses, outputs)
+                logs = self._track(self._with_class_weights(data), losses, outputs)
             return loss, (logs, _values(scope, variables[1]), _values(scope, variables[3]))
 
         gradients, (logs, others, metrics) = jax.grad(objective, has_aux=True)(trainable)
@@ -97,6 +97,8 @@ class Steps(keras.Model):
 
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
+            # JAX would know the method again, and reuse what it compiled for other class weights.
+            vars(self)["train_step"] = functools.partial(type(self).train_step, self)
             super().make_train_function(force)
             self.train_function: Any = self._checking(self.train_function, True)
 

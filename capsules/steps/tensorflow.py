@@ -40,7 +40,8 @@ class Steps(keras.Model):
         return losses, outputs
 
     def train_step(self, data: Any) -> Tensors:
-        return self._track(batches.unpack(data), *self.learn(data))
+        losses, outputs = self.learn(data)
+        return self._track(self._with_class_weights(batches.unpack(data)), losses, outputs)
 
     def test_step(self, data: Any) -> Tensors:
         batch = self._checked(data)

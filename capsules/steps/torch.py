@@ -40,7 +40,7 @@ class Steps(keras.Model):
         weights = self.trainable_weights
         with torch.no_grad():
             self.optimizer.apply([weight.value.grad for weight in weights], weights)
-            return self._track(batch, losses, outputs)
+            return self._track(self._with_class_weights(batch), losses, outputs)
 
     def test_step(self, data: Any) -> Tensors:
         batch = self._checked(data)

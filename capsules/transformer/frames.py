@@ -3,8 +3,6 @@
 A frame [B, 2, 2] holds the middle and then the half-length, of the rows and then of the columns.
 """
 
-import math
-
 from keras import ops
 
 from capsules.backend import Tensor
@@ -49,7 +47,7 @@ def places_in(frame: Tensor, rows: Tensor | int, columns: Tensor | int) -> Tenso
     return (places - frame[:, 0, :, None]) / frame[:, 1, :, None]
 
 
-def stretched(canvas: Tensor, frame: Tensor, size: tuple[int, ...]) -> Tensor:
+def stretched(canvas: Tensor, frame: Tensor, size: tuple) -> Tensor:
     """Fills each frame with its canvas [B, S, S, C], whose edges go on beyond it: [B, H, W, C]."""
     _, side, _, channels = canvas.shape
 
@@ -61,5 +59,5 @@ def stretched(canvas: Tensor, frame: Tensor, size: tuple[int, ...]) -> Tensor:
         bilinear(1), ops.reshape(ops.swapaxes(canvas, 1, 2), [-1, side, side * channels])
     )
     wide = ops.swapaxes(ops.reshape(wide, [-1, size[1], side, channels]), 1, 2)  # [B, S, W, C]
-    whole = ops.matmul(bilinear(0), ops.reshape(wide, [-1, side, math.prod(wide.shape[2:])]))
+    whole = ops.matmul(bilinear(0), ops.reshape(wide, [-1, side, size[1] * channels]))
     return ops.reshape(whole, [-1, *size, channels])

@@ -114,7 +114,9 @@ class TransformerCaps(Autoencoder):
         outputs = self.encoder_outputs(images, labels, training)
         if self.hparams.remake:
             masked = outputs["mask"][..., None] * outputs["latent"]
-            outputs["reconstruction"] = self._placed(masked, outputs["pose"], images.shape[1:3])
+            outputs["reconstruction"] = self._placed(
+                masked, outputs["pose"], ops.shape(images)[1:3]
+            )
         return outputs
 
     def _placed(self, masked: Tensor, pose: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -124,7 +126,7 @@ class TransformerCaps(Autoencoder):
     def drawn(self, masked: Tensor, outputs: Tensors) -> Tensor:
         """A bare code has no pose, so it fills the image."""
         if outputs:
-            return self._placed(masked, outputs["pose"], outputs["reconstruction"].shape[1:3])
+            return self._placed(masked, outputs["pose"], ops.shape(outputs["reconstruction"])[1:3])
         height, width, _ = self.image_shape
         poses = np.tile([(height - 1) / 2, (width - 1) / 2, height, width], (len(masked), 1))
         return self._placed(masked, constant(poses, masked), (height, width))
@@ -139,10 +141,9 @@ class TransformerCaps(Autoencoder):
         targets = masks.multi_hot(batch["labels"], scores.shape[1], scores.dtype)
         losses["classification"] = margin_loss(targets, scores)
         # The factor is for a 40×40 digit. A larger image must not drown the classes.
-        weight = hparams.balance_factor * 40**2 / math.prod(batch["images"].shape[1:])
-        return losses | {
-            "loss": losses["classification"] + weight * losses.get("reconstruction", 0)
-        }
+        values = ops.cast(math.prod(ops.shape(batch["images"])[1:]), scores.dtype)
+        weighted = hparams.balance_factor * 40**2 / values * losses.get("reconstruction", 0)
+        return losses | {"loss": losses["classification"] + weighted}
 
     def _prepared(self, images: Any) -> Tensor:
         images = batches.as_floats(images, self.variable_dtype)

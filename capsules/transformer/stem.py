@@ -55,7 +55,7 @@ class Stem(keras.layers.Layer):
     def call(self, x: Tensor) -> Tensor:
         for conv in self.convs:
             x = conv(ops.pad(x, _MARGIN))
-        return squash(ops.reshape(x, [-1, *x.shape[1:3], *self.capsules]))
+        return squash(ops.reshape(x, [-1, *ops.shape(x)[1:3], *self.capsules]))
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (*self.shapes(input_shape)[-1][:3], *self.capsules)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from experiments.families.family import Family, Mode, Preset, Settings, small, tiny
@@ -18,6 +19,8 @@ _PRESETS = {
     "tiny": tiny(_SHORT_RUN | _TINY, spans_run=True),
 }
 _DIGIT_SIDE, _PAIR_SIDE, _OBJECT_SIDE = 28, 36, 48
+_NORB: Settings = {"size": (64, 64), "crop": (_OBJECT_SIDE, _OBJECT_SIDE)}
+_PAIRS_EPOCH = 600_000 // 16
 
 
 class Efficient(Family):
@@ -32,11 +35,12 @@ class Efficient(Family):
         """The model shifts and relights its images itself."""
         from data.source import Family as Kind
 
-        if source.family is Kind.SMALLNORB and asked["image_size"] is None:
-            asked["image_size"] = (_OBJECT_SIDE, _OBJECT_SIDE)
         if asked["shift"] is None and not asked["pad"]:
             asked["shift"] = 0
-        return super().preprocessing(source, hparams, **asked)
+        usual = super().preprocessing(source, hparams, **asked)
+        if source.family is Kind.SMALLNORB and asked["image_size"] is None:
+            return dataclasses.replace(usual, jitter=False, **_NORB)
+        return usual
 
     def suited(self, hparams: Settings, preset: str, preprocessing: data.Preprocessing) -> Settings:
         """Whichever of the authors' three networks is nearest to these images."""
@@ -46,9 +50,12 @@ class Efficient(Family):
         if len(hparams["conv_channels"]) != len(EfficientHParams.conv_strides):
             return {}
         if not preprocessing.digits:
-            return SMALLNORB | {"augment": "objects"} if side >= _OBJECT_SIDE else {}
-        if side <= _DIGIT_SIDE:
-            return {"augment": "digits"}
-        # The authors' depthwise kernel leaves out the last row and column of their grid.
-        is_theirs = preset == "paper" and side == _PAIR_SIDE
-        return MULTIMNIST if is_theirs else MULTIMNIST | {"prime_kernel_size": None}
+            augment = "light" if preprocessing.crop else "objects"  # A random crop shifts them.
+            augment = "none" if preprocessing.jitter else augment
+            return SMALLNORB | {"augment": augment} if side >= _OBJECT_SIDE else {}
+        if side <= _DIGIT_SIDE:  # Its augmentation takes the ground to be black.
+            return {} if preprocessing.invert else {"augment": "digits"}
+        if preset == "paper" and side == _PAIR_SIDE:
+            return MULTIMNIST | {"decay_steps": _PAIRS_EPOCH}
+        # The authors' depthwise kernel would leave out the last rows and columns of the grid.
+        return MULTIMNIST | {"prime_kernel_size": None}

@@ -32,7 +32,7 @@ class Transformer(Family):
     def for_large_images(self, model: str) -> list[str]:
         if model == self.model:
             return []
-        return ["--mode=transformer takes large images, since its weights do not grow with them."]
+        return ["--mode=transformer takes large images, and so does suptransformer, with labels."]
 
     def benchmark(self, stopwatch: Stopwatch) -> dict[str, float]:
         results: dict[str, float] = {}

@@ -41,6 +41,12 @@ def gradient_of_sum(function, x):
     return tape.gradient(value, x)
 
 
+def at_once(function, *inputs):
+    """JAX would otherwise compile each operation by itself, which takes several times as long."""
+    inputs = map(ops.convert_to_tensor, inputs)
+    return (library.jit(lambda *x: function(*x)) if BACKEND == "jax" else function)(*inputs)
+
+
 def compiled(layer, inputs):
     """The layer as its backend traces it. TensorFlow's is not told the size of the batch."""
     if BACKEND != "tensorflow":

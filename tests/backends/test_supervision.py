@@ -55,6 +55,7 @@ def test_every_classifier_takes_several_labels_and_logs_its_accuracy(name):
     options = {"validation_data": (IMAGES, ROWS), "callbacks": [stop], "verbose": 0}
     logs = model.fit(IMAGES, ROWS, epochs=20, **options).history
     assert list(logs) == ["accuracy", "loss", "val_accuracy", "val_loss"] and len(logs["loss"]) < 20
+    assert stop.monitor_op(1, 0), "More is better."
     assert logs["val_accuracy"][-1] == pytest.approx(share_right(scores_of(model), ROWS))
 
 
@@ -87,6 +88,15 @@ def test_an_image_weighs_the_mean_of_its_classes_in_training_alone():
         close([logs["loss"], logs["val_loss"]], [[weighed.mean()], [losses.mean()]], 1e-5)
     with pytest.raises(ValueError, match="from 0 to 2"):
         model.fit(IMAGES, LABELS, class_weight={3: 1})
+
+
+def test_weighted_metrics_see_the_weights_of_images_and_of_classes():
+    model, weights = frozen(weighted_metrics=["acc"]), np.arange(12.0)
+    logs = model.fit(IMAGES, LABELS, sample_weight=weights, class_weight={1: 5}, verbose=0).history
+    is_right = scores_of(model).argmax(axis=1) == LABELS
+    expected = np.average(is_right, weights=weights * np.where(LABELS == 1, 5, 1))
+    assert abs(expected - np.average(is_right, weights=weights)) > 0.01
+    close([logs["acc"], logs["accuracy"]], [[expected], [is_right.mean()]], 1e-5)
 
 
 def test_a_users_metrics_are_computed_and_saved(tmp_path):

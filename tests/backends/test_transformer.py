@@ -10,7 +10,7 @@ from keras import ops
 import capsules
 from capsules.transformer import frames
 from tests import sample_files
-from tests.backends.helpers import array, close, gradient_of_sum
+from tests.backends.helpers import array, at_once, close, gradient_of_sum
 
 TYPES, ATOMS, PARENTS, WIDTH = 2, 3, 5, 4
 IMAGES, LABELS = sample_files.digits(8, classes=3)
@@ -38,7 +38,7 @@ def children(positions=6):
 
 
 def route(layer, *inputs):
-    return [array(each) for each in layer.route(*map(ops.array, inputs))]
+    return [array(each) for each in at_once(layer.route, *inputs)]
 
 
 def by_loops(layer, u, places):
@@ -91,7 +91,7 @@ def by_loops(layer, u, places):
 )
 def test_the_blocks_match_loops_over_stored_votes(grid, options):
     layer, inputs = blocks(3, **options), normal(2, *grid, TYPES, ATOMS) / 3
-    outputs, coupling = layer(inputs)
+    outputs, coupling = at_once(layer, inputs)
     cells = np.float64(list(np.ndindex(grid)))
     mass = np.linalg.norm(inputs[1], axis=3).sum(axis=2).ravel()
     if layer.centre:
@@ -139,7 +139,8 @@ def test_a_child_hears_of_the_others_from_the_second_block_on(count):
 
 def test_an_empty_grid_has_finite_gradients():
     layer = blocks()
-    gradient = gradient_of_sum(lambda u: layer(u)[0], np.zeros((1, 2, 2, TYPES, ATOMS), "float32"))
+    empty = np.zeros((1, 2, 2, TYPES, ATOMS), "float32")
+    gradient = at_once(lambda x: gradient_of_sum(lambda u: layer(u)[0], x), empty)
     assert np.isfinite(array(gradient)).all()
 
 
@@ -158,7 +159,9 @@ def test_a_canvas_is_stretched_over_its_frame():
 def test_one_model_reads_a_digit_anywhere_on_a_page_of_any_size(tmp_path):
     keras.utils.set_random_seed(0)
     model, images = capsules.TransformerCaps(**TINY), np.pad(IMAGES, [(0,), (16,), (16,)])
-    losses = model.fit(images, epochs=8, verbose=0).history["loss"]
+    stream = (images for _ in range(8))
+    losses = model.fit(stream, epochs=8, steps_per_epoch=1, shuffle=False, verbose=0).history["loss"]
+    assert len(losses) == model.optimizer.iterations.numpy() == 8
     assert losses[-1] < losses[0]
     model.save(tmp_path / "model.keras")
     model = keras.models.load_model(tmp_path / "model.keras")
@@ -168,9 +171,11 @@ def test_one_model_reads_a_digit_anywhere_on_a_page_of_any_size(tmp_path):
     close(there["latent"], here["latent"], atol=1e-4)
     close(there["pose"], here["pose"] + [8, 24, 0, 0], atol=1e-3)
     close(there["reconstruction"][:, 8:-3, 24:-18], here["reconstruction"], atol=1e-3)
+    for pages, expected in ((images, here), (np.pad(images, margins), there)):
+        close(model.predict(pages, verbose=0)["latent"], expected["latent"], atol=1e-5)
     grid = array(model.stem(np.float32(images[..., None] / 255)))
     middles = list(map(scipy.ndimage.center_of_mass, np.linalg.norm(grid, axis=4).sum(axis=3)))
-    close(here["pose"][:, :2], 8 * np.array(middles), atol=1e-3)
+    close(here["pose"][:, :2], 4 * np.array(middles), atol=1e-3)
 
     large = capsules.TransformerCaps(**TINY)
     large.build((None, 224, 300, 1))

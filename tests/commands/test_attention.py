@@ -35,7 +35,16 @@ def test_efficient_takes_the_authors_network_that_is_nearest_to_the_images():
     assert chosen(digits) == ("small", 0, (1, 1, 1, 2), None, "batch", "digits")
     assert chosen(digits, "--pad=6") == ("small", 6, (1, 1, 2, 2), None, "batch", "none")
     assert chosen(pairs, "--preset=paper") == ("paper", 0, (1, 1, 2, 2), 5, "batch", "none")
+    assert chosen(digits, "--invert")[-1] == "none"
     assert chosen(photos(48)) == ("small", 0, (2, 1, 1, 2), None, "instance", "objects")
+
+
+def test_efficient_crops_and_relights_smallnorb_once():
+    records = sample_files.shared("upstream-records/testduo.tfrecords")
+    config = planned("--mode=efficient", f"--dataset={records}").config
+    found = config.preprocessing
+    assert (found.size, found.crop, found.jitter) == ((64, 64), (48, 48), False)
+    assert config.hparams["augment"] == "light"
 
 
 @pytest.mark.parametrize(("side", "strides"), [(12, (1, 1, 1)), (40, (2, 2, 1)), (224, (2, 2, 2))])

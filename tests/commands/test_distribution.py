@@ -77,6 +77,13 @@ def test_two_devices_start_from_the_same_mean_image():
     assert_same_state(Path("two"), Path("one"), 1e-4, optimizer=False)
 
 
+def test_two_devices_augment_and_normalize_a_batch_as_one_does():
+    flags = [*TINY, "--mode=efficient", "--max_steps=2", "--optimizer=sgd"]
+    command("train", *flags, "--run_dir=one")
+    finish(start("train", *flags, "--run_dir=two", "--strategy=mirrored", "--cpu_devices=2"))
+    assert_same_state(Path("two"), Path("one"), 1e-5, optimizer=False)
+
+
 def test_both_workers_restart_after_one_is_killed():
     command("train", in_double_precision("one", "--optimizer=sgd", "--max_steps=40"))
     arguments = [in_double_precision("run", "--optimizer=sgd", "--max_steps=40", "--save_step=10")]
