@@ -185,3 +185,67 @@ def digits_table(rows):
         scores = f"{100 * ours['accuracy']:.2f}", f"{100 * control['accuracy']:.1f}"
         lines.append([ours["images"], *scores])
     return lines
+
+
+def _find(rows, **wanted):
+    return next((row for row in rows if wanted.items() <= row.items()), None)
+
+
+def _per_cent(row, digits=2):
+    return f"{100 * row['accuracy']:.{digits}f}" if row else "–"
+
+
+def efficient_table(runs):
+    lines = [["Set", "Steps", "Minutes", "Test images", "Own classifier", "Control: pixels"]]
+    for name, rows in runs.items():
+        own, pixels = _find(rows, classifier="own"), _find(rows, features="pixels")
+        run = f"{own['step']:,}", f"{own['training_seconds'] / 60:.0f}", f"{own['test_size']:,}"
+        lines.append([name, *run, accuracy_cell(own), accuracy_cell(pixels) if pixels else "–"])
+    return lines
+
+
+def transformer_tables(results):
+    protocols = ["mnist", "paper", "affine", "strict"]
+    scores = [["Features", *protocols]]
+    for name, features in (("transformer", "latent"), ("control: untrained", "untrained")):
+        rows = (_find(results["transformer"], features=features, protocol=p) for p in protocols)
+        scores.append([name, *map(accuracy_cell, rows)])
+
+    depth = [["Variant", "mnist", "affine", "affine, masked code", "Error"]]
+    for name, rows in results["depth"].items():
+        affine = _find(rows, protocol="affine", features="latent")
+        cells = _find(rows, protocol="mnist"), affine, _find(rows, features="masked")
+        depth.append([name, *map(_per_cent, cells), f"{affine['reconstruction_error']:.1f}"])
+
+    cures = [["Variant", "Rate", "affine"]]
+    cures += [[r["variant"], str(r["learning_rate"]), _per_cent(r, 1)] for r in results["cures"]]
+
+    found, scaling = results["speed"]["transformer"], [["Side", "Seconds", "Peak GB", "Weights"]]
+    for side in dict.fromkeys(key.partition(":")[0] for key in found):
+        forms = {"step_seconds": ".3f", "peak_gigabytes": ".1f", "weights": ","}
+        scaling.append([side, *(format(found[f"{side}: {k}"], f) for k, f in forms.items())])
+    return scores, depth, cures, scaling
+
+
+def family_tables(results):
+    protocols = ["mnist", "affine", "strict"]
+    lines = [["Mode and preset", "Weights", "Step, seconds", *protocols, "Own classifier"]]
+
+    def cells(rows, features):
+        return [_per_cent(_find(rows, features=features, protocol=p), 1) for p in protocols]
+
+    for name, rows in results["families"].items():
+        speed = results["speed"]["families"][name]
+        cost = f"{speed['weights']:,}", f"{speed['step_seconds']:.3f}"
+        own = " / ".join(dict.fromkeys(cells(rows, "scores")[:2]))
+        lines.append([name, *cost, *cells(rows, "latent"), own])
+    for control in ("pixels", "centred_pixels"):
+        scores = cells(results["families"]["sparse, small"], control)
+        lines.append([f"control: {control.replace('_', ' ')}", "–", "–", *scores, "–"])
+
+    tiny = [["Mode", "SVM", "Own classifier"]]
+    for mode, rows in results["tiny"].items():
+        found = _find(rows, features="latent"), _find(rows, classifier="own")
+        tiny.append([mode, *map(_per_cent, found)])
+    pixels = _find(results["tiny"]["transformer"], features="pixels")
+    return lines, [*tiny, ["control: pixels", _per_cent(pixels), "–"]]

@@ -172,6 +172,17 @@ def test_the_studies_and_the_attack_are_the_measured_rows():
     assert_shown("extensions", report.table(rows, results["attack"]["chance"]))
 
 
+def test_the_attention_tables_are_the_measured_rows():
+    results = measured("attention_results")
+    assert_shown("efficient", doc_tables.efficient_table(results["efficient"]))
+    scores, *others = doc_tables.transformer_tables(results)
+    assert_shown("transformer", scores, *others)
+    assert_shown("which-model", *doc_tables.family_tables(results))
+    readme = (ROOT / "README.md").read_text("utf-8")
+    own = doc_tables.efficient_table(results["efficient"])[1][4]
+    assert all(f"{cell.split()[0]}%" in readme for cell in (own, scores[1][3]))
+
+
 def test_each_group_run_has_its_line():
     lines = [line for table in tables_in("docs/group.md") for line in table]
     for name, rows in measured("group_results")["runs"].items():

@@ -19,7 +19,7 @@ class Transformer(Family):
     model = "TransformerCaps"
     summary = "A capsule transformer, for images of any size: without labels, and with them."
     modes = {
-        "transformer": Mode(_PRESETS),
+        "transformer": Mode(_PRESETS | {"tiny": tiny(_TINY, batch_size=64, spans_run=True)}),
         "suptransformer": Mode(
             _PRESETS,
             {"mask_type": "label", "unsupervised": False},

@@ -14,13 +14,15 @@ Extractor = Callable[[data.Split], np.ndarray]
 
 _INFERENCE_BYTES = 3 * 2**30
 _LARGEST_BATCH = 256
+_MOST_VALUES = 2**22  # Of a batch's images, which are copied several times on their way in.
 
 
 def batch_size_for(model: ImageModel, image_shape: Sequence[int]) -> int:
     """A batch that is large enough to be fast, and small enough for large images."""
     height, width, channels = image_shape
     one, none = (model.training_bytes((height, width, channels), size) for size in (1, 0))
-    return max(1, min(_LARGEST_BATCH, _INFERENCE_BYTES // max(1, one - none)))
+    largest = min(_LARGEST_BATCH, _MOST_VALUES // (height * width * channels))
+    return max(1, min(largest, _INFERENCE_BYTES // max(1, one - none)))
 
 
 def activations(model: ImageModel, images: np.ndarray, names: Sequence[str]) -> Outputs:

@@ -15,6 +15,7 @@ from tensorboard.plugins.hparams import api as hparams_tab
 import data
 from capsules import SparseMask
 from capsules.base import ImageModel
+from capsules.inputs.batches import sample_size
 from experiments.probing import plots, probes
 from experiments.runs.config import RunConfig
 from experiments.runs.logs import forget_after
@@ -43,7 +44,8 @@ class Summaries:
         self._folder = folder = files.join(run_folder, "logs")
         self._model, self._class_names = model, source.class_names
         self._held_out = HeldOut(config, source, trained_images)
-        projected = config.recipe.watched_images // 2
+        most = sample_size(config.preprocessing.input_shape)
+        projected = min(config.recipe.watched_images // 2, most)
         chosen = np.random.default_rng(0).permutation(len(source.test))[:projected]
         self._examples = config.preprocessing.apply(source.test.take(chosen))
         self._pending: dict[str, list[np.ndarray]] = collections.defaultdict(list)

@@ -160,7 +160,9 @@ def test_one_model_reads_a_digit_anywhere_on_a_page_of_any_size(tmp_path):
     keras.utils.set_random_seed(0)
     model, images = capsules.TransformerCaps(**TINY), np.pad(IMAGES, [(0,), (16,), (16,)])
     stream = (images for _ in range(8))
-    losses = model.fit(stream, epochs=8, steps_per_epoch=1, shuffle=False, verbose=0).history["loss"]
+    losses = model.fit(stream, epochs=8, steps_per_epoch=1, shuffle=False, verbose=0).history[
+        "loss"
+    ]
     assert len(losses) == model.optimizer.iterations.numpy() == 8
     assert losses[-1] < losses[0]
     model.save(tmp_path / "model.keras")
