@@ -98,7 +98,7 @@ class Steps(keras.Model):
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
             # JAX would know the method again, and reuse what it compiled for other class weights.
-            vars(self)["train_step"] = functools.partial(type(self).train_step, self)
+            self.__dict__["train_step"] = functools.partial(type(self).train_step, self)
             super().make_train_function(force)
             self.train_function: Any = self._checking(self.train_function, True)
 

@@ -184,11 +184,14 @@ LAYERS = {
     "PrimaryCaps": ({"num_types": 2, "kernel_size": (3, 2), "leaky": True}, normal(3, 6, 5, 2)),
     "LatentCaps": ({"num_capsules": 3, "routing": 2, "leaky": True}, normal(3, 6, 4)),
     "SparseMask": ({"num_types": 2, "gamma": 3}, [normal(3, 4, 2), couplings(3, 6, 4)]),
+    "ConvCaps": ({"num_types": 2, "kernel_size": (3, 2), "strides": 2}, normal(3, 4, 5, 2, 3) / 4),
+    "SelfAttentionCaps": ({"num_capsules": 3, "num_atoms": 5}, normal(3, 6, 4) / 4),
+    "CapsuleBlocks": ({"num_capsules": 3, "num_blocks": 1}, normal(3, 2, 3, 2, 4) / 4),
     "Decoder": ({"image_shape": (3, 2, 2), "hidden_units": [5]}, normal(3, 4, 2)),
 }
 
 
-TESTED_APART = ("Frame", "FramedCaps")
+TESTED_APART = ("Frame", "FramedCaps", "EfficientCapsNet", "TransformerCaps")
 
 
 def test_every_public_layer_is_listed():

@@ -115,7 +115,7 @@ def test_an_unnamed_folder_does_not_inherit_an_earlier_choice(run):
         (["--image_size=12", "--pad=0"], "too small"),
         (["--image_size=big"], "HEIGHTxWIDTH"),
         (["--preset=paper", "--image_size=500", "--batch_size=4096"], "GB of memory"),
-        (["--preset=paper", "--image_size=1000"], "--mode=transformer takes large images"),
+        (["--preset=paper", "--image_size=500"], "--mode=transformer takes large images"),
         (["--mode=efficient", "--image_size=10"], "need 11×11"),
         (["--mode=transformer", "--hparams_override=num_heads=3"], "must divide the 16 atoms"),
         (["--num_gpus=99"], "sees 0"),
