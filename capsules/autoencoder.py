@@ -8,7 +8,10 @@ from keras import ops
 
 from capsules.backend import Tensor, to_numpy
 from capsules.base import ImageModel, Tensors
+from capsules.hparams import MaskedHParams
 from capsules.layers import masks
+from capsules.layers.boosting import Boosting
+from capsules.layers.decoder import Decoder
 from capsules.layers.losses import reconstruction_loss
 
 
@@ -61,3 +64,34 @@ class Autoencoder(ImageModel):
         self._fetch_weights()
         pieces = np.array_split(capsules, len(capsules) // 1024 + 1)
         return np.concatenate([to_numpy(self.drawn(piece, {})) for piece in pieces])
+
+
+class MaskedAutoencoder(Autoencoder):
+    """One whose capsules pass a `SparseMask`. With labels, each capsule stands for a class."""
+
+    hparams: MaskedHParams
+
+    @property
+    def code_shape(self) -> tuple[int, int]:
+        return self.hparams.num_latent_capsules, self.hparams.num_latent_atoms
+
+    @property
+    def draws_by_class(self) -> bool:
+        return self.hparams.mask_type == "label"
+
+    @property
+    def dense_decoder(self) -> Decoder | None:
+        return self.decoder if self.hparams.remake else None
+
+    @property
+    def can_classify(self) -> bool:
+        return not self.hparams.unsupervised
+
+    @property
+    def num_classes(self) -> int | None:
+        needs_labels = self.can_classify or self.draws_by_class
+        return self.hparams.num_latent_capsules if needs_labels else None
+
+    def training_callbacks(self) -> list[keras.callbacks.Callback]:
+        is_boosted = self.hparams.boosting and self.hparams.mask_type == "weighted-routing"
+        return [Boosting(self.hparams.boost_step)] if is_boosted else []

@@ -230,6 +230,13 @@ class ImageModel(Supervision):
             )
         return images
 
+    def _as_input(self, images: Any) -> np.ndarray:
+        """A sample as `forward` would get it. The model is built for it, if it was not."""
+        images = checks.as_images(images)
+        if not self.built:
+            self.build(images.shape)
+        return to_numpy(self._prepared(images))
+
     def get_config(self) -> dict[str, Any]:
         if get_global_attribute("use_legacy_config"):  # `save_model` writes HDF5 without `save`.
             raise ValueError(_NO_HDF5)

@@ -89,7 +89,31 @@ class CosineHParams(HParams):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CapsuleHParams(HParams):
+class MaskedHParams(HParams):
+    """What every `MaskedAutoencoder` has. The defaults are the paper's."""
+
+    num_latent_capsules: int = 16
+    num_latent_atoms: int = 16
+
+    mask_type: str = "weighted-routing"
+    mask_gamma: float = 12.0
+    boosting: bool = True
+    boost_step: int = 50
+
+    remake: bool = True
+    unsupervised: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unsupervised and not self.remake:
+            raise ValueError(
+                "remake=false drops the decoder, which leaves an unsupervised model no loss. "
+                "Keep it, or set unsupervised=false."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CapsuleHParams(MaskedHParams):
     """The settings of `SparseCaps`. The defaults are the paper's sparse model."""
 
     conv_channels: int = 256
@@ -101,28 +125,20 @@ class CapsuleHParams(HParams):
     prime_kernel_size: int = 9
     prime_stride: int = 2
 
-    num_latent_capsules: int = 16
-    num_latent_atoms: int = 16
     num_latent_layers: int = 1
     routing_type: str = "dynamic"
     routing: int = 3
     leaky: bool = False
 
-    mask_type: str = "weighted-routing"
-    mask_gamma: float = 12.0
     support_grouping: str = "upstream"
-    boosting: bool = True
-    boost_step: int = 50
     boost_factor: float = 0.1
     ema_decay: float = 0.99
     target_min_freq: float | None = None
     target_max_freq: float | None = None
     auto_band: bool | None = None
 
-    remake: bool = True
     decoder_units: tuple[int, ...] = (512, 1024)
     start_at_mean: bool = False
-    unsupervised: bool = True
     loss_type: str = "margin"
     balance_factor: float = 0.005
 
@@ -131,11 +147,6 @@ class CapsuleHParams(HParams):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._fill_in_band()
-        if self.unsupervised and not self.remake:
-            raise ValueError(
-                "remake=false drops the decoder, which leaves an unsupervised model no loss. "
-                "Keep it, or set unsupervised=false."
-            )
 
     def keep_defaults(self, choice: str, *names: str) -> None:
         """Refuses a change to these settings, which `choice` leaves without effect."""

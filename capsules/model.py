@@ -1,6 +1,5 @@
 """The capsule autoencoder of the paper, in its sparse, dense and supervised forms."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +7,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from capsules import checks
-from capsules.autoencoder import Autoencoder
-from capsules.backend import Tensor, to_numpy
+from capsules.autoencoder import MaskedAutoencoder
+from capsules.backend import Tensor
 from capsules.base import Tensors
 from capsules.em.stack import MatrixStack
 from capsules.hparams import CapsuleHParams
 from capsules.layers import initializers, masks
-from capsules.layers.boosting import Boosting
-from capsules.layers.decoder import Decoder
+from capsules.layers.decoder import Decoder, kernel_entries
 from capsules.layers.losses import CLASS_LOSSES
 from capsules.layers.primary import primary_capsules
 from capsules.layers.sparsity import SparseMask
@@ -35,7 +32,7 @@ _LEVEL_OUTPUTS = {
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-class SparseCaps(Autoencoder):
+class SparseCaps(MaskedAutoencoder):
     """Convolution → primary capsules → latent capsules → sparse mask → decoder.
 
     The defaults are the paper's sparse, unsupervised model. `mask_type="none"` is its dense
@@ -142,41 +139,14 @@ class SparseCaps(Autoencoder):
                 outputs[name + suffix] = output._replace(role=role)
         return outputs | ({"reconstruction": RECONSTRUCTION} if self.hparams.remake else {})
 
-    @property
-    def code_shape(self) -> tuple[int, int]:
-        return self.hparams.num_latent_capsules, self.hparams.num_latent_atoms
-
-    @property
-    def draws_by_class(self) -> bool:
-        return self.hparams.mask_type == "label"
-
-    @property
-    def dense_decoder(self) -> Decoder | None:
-        return self.decoder if self.hparams.remake else None
-
-    @property
-    def can_classify(self) -> bool:
-        return not self.hparams.unsupervised
-
-    @property
-    def num_classes(self) -> int | None:
-        needs_labels = not self.hparams.unsupervised or self.hparams.mask_type == "label"
-        return self.hparams.num_latent_capsules if needs_labels else None
-
     def sparse_masks(self) -> dict[str, SparseMask]:
         return {suffix: sparse_mask for suffix, (_, sparse_mask) in self.levels().items()}
-
-    def training_callbacks(self) -> list[keras.callbacks.Callback]:
-        is_boosted = self.hparams.boosting and self.hparams.mask_type == "weighted-routing"
-        return [Boosting(self.hparams.boost_step)] if is_boosted else []
 
     def before_training(self, sample: Callable[[], np.ndarray]) -> None:
         is_wanted = self.hparams.start_at_mean and self.hparams.remake
         if is_wanted and (not self.built or self.decoder.is_grey):
-            images = checks.as_images(sample())
-            if not self.built:
-                self.build(images.shape)
-            self.decoder.start_at_mean(to_numpy(self._prepared(images)))
+            images = self._as_input(sample())
+            self.decoder.start_at_mean(images)
 
     def _shapes(self, image_shape: tuple[int, int, int]) -> tuple[tuple, tuple]:
         """The shapes of the feature map and of the primary capsules."""
@@ -212,7 +182,7 @@ class SparseCaps(Autoencoder):
             hparams.prime_kernel_size**2 * hparams.conv_channels * filters
             + routing_weights
             + (hparams.num_latent_layers - 1) * code**2
-            + sum(map(math.prod, itertools.pairwise(widths)))
+            + kernel_entries(widths)
         )
         activations = 8 * math.prod(features[1:]) + 2 * hparams.routing * routed
         # A weight has a gradient, two moments, and copies in other layouts and for saving.

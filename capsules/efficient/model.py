@@ -1,6 +1,5 @@
 """The supervised network with self-attention routing."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,16 +8,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from capsules import checks
 from capsules.autoencoder import Autoencoder
-from capsules.backend import Tensor, dtype_of, to_numpy, uniform_at
+from capsules.backend import Tensor, dtype_of, uniform_at
 from capsules.base import Tensors
 from capsules.efficient import augment
 from capsules.efficient.hparams import EfficientHParams
 from capsules.efficient.layers import DepthwiseCaps, SelfAttentionCaps
 from capsules.efficient.stem import Standardizer, Stem
 from capsules.layers import masks
-from capsules.layers.decoder import Decoder
+from capsules.layers.decoder import Decoder, kernel_entries
 from capsules.layers.losses import margin_loss
 from capsules.layers.ops import length
 from capsules.outputs import LATENT, RECONSTRUCTION, Output, Role
@@ -117,10 +115,8 @@ class EfficientCapsNet(Autoencoder):
 
     def before_training(self, sample: Callable[[], np.ndarray]) -> None:
         if self.hparams.standardize and not (self.built and self.standardizer.is_adapted):
-            images = checks.as_images(sample())
-            if not self.built:
-                self.build(images.shape)
-            self.standardizer.adapt(to_numpy(self._prepared(images)))
+            images = self._as_input(sample())
+            self.standardizer.adapt(images)
 
     @property
     def declared_outputs(self) -> dict[str, Output]:
@@ -153,5 +149,5 @@ class EfficientCapsNet(Autoencoder):
     def training_bytes(self, image_shape: tuple[int, int, int], batch_size: int) -> int:
         maps = [math.prod(shape[1:]) for shape in self.stem.shapes((None, *image_shape))]
         widths = [math.prod(self.code_shape), *self.hparams.decoder_units, math.prod(image_shape)]
-        decoder = self.hparams.remake * sum(map(math.prod, itertools.pairwise(widths)))
+        decoder = self.hparams.remake * kernel_entries(widths)
         return 4 * (10 * (maps[-1] + decoder) + batch_size * 8 * sum(maps))

@@ -21,7 +21,7 @@ from capsules.backend import Tensor, constant
 from capsules.inputs import sides
 from capsules.inputs.ground import border_quartile, ground_of, to_ink
 from capsules.layers.ops import widen
-from capsules.layers.sampling import sample
+from capsules.layers.sampling import pixel_places, sample
 
 POSE_FIELDS = ("row", "column", "degrees", "height", "width", "slant")
 
@@ -59,12 +59,6 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     return left[..., :1] * right[..., :1, :] + left[..., 1:] * right[..., 1:, :]
 
 
-def _indices(height: Any, width: Any, dtype: str) -> Tensor:
-    """The row and the column of each pixel: [2, height·width]."""
-    pixels = ops.arange(height * width)
-    return ops.cast(ops.stack([pixels // width, pixels % width]), dtype)
-
-
 def _rotation(degrees: Tensor) -> Tensor:
     """[...] → [..., 2, 2]. Positive degrees turn anticlockwise."""
     cos, sin = ops.cos(degrees * (math.pi / 180)), ops.sin(degrees * (math.pi / 180))
@@ -100,7 +94,8 @@ def views_of(ink: Tensor, poses: Tensor, size: int) -> Tensor:
     longer = sides.larger(height, width)
     fineness = sides.where(longer > 2 * size, (longer + size - 1) // size, 1)
     side, count = size * fineness, poses.shape[1]
-    grid = (_indices(side, side, ink.dtype) + 0.5) / ops.cast(side, ink.dtype) - 0.5  # q [2, side²]
+    places = pixel_places(side, side, ink.dtype)
+    grid = (places + 0.5) / ops.cast(side, ink.dtype) - 0.5  # q [2, side²]
     points = _product(pose_matrices(poses), grid) + poses[..., :2, None]
     rows, columns = (ops.reshape(points[:, :, axis], [-1, count * side**2]) for axis in (0, 1))
     views = ops.reshape(sample(ink, rows, columns), [-1, fineness, size, fineness, channels])
@@ -111,7 +106,7 @@ def put_back(views: Tensor, poses: Tensor, image_size: Sequence[int]) -> Tensor:
     """Draws the views [B, S, S, C] where their poses [B, 6] say: [B, H, W, C]."""
     size = views.shape[1]
     a, b, c, d = ops.split(ops.reshape(pose_matrices(poses), [-1, 4]), 4, axis=1)  # Each [B, 1]
-    pixels = _indices(image_size[0], image_size[1], views.dtype)
+    pixels = pixel_places(image_size[0], image_size[1], views.dtype)
     down, across = pixels[0] - poses[:, 0, None], pixels[1] - poses[:, 1, None]
     scale, middle = size / (a * d - b * c), (size - 1) / 2
     rows, columns = scale * (d * down - b * across), scale * (a * across - c * down)

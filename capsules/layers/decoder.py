@@ -1,5 +1,6 @@
 """The decoder: from masked capsules back to pixels."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,11 @@ def dense_stack(
         )
         for number, width in enumerate(widths, 1)
     ]
+
+
+def kernel_entries(widths: Sequence[int]) -> int:
+    """How many weights join dense layers of these widths, the input's first."""
+    return sum(map(math.prod, itertools.pairwise(widths)))
 
 
 def build_in_turn(layers: Sequence[keras.layers.Dense], width: int) -> None:

@@ -5,6 +5,12 @@ from keras import ops
 from capsules.backend import Tensor, gather
 
 
+def pixel_places(height: Tensor | int, width: Tensor | int, dtype: str) -> Tensor:
+    """The row and the column of each pixel: [2, height·width]."""
+    pixels = ops.arange(height * width)
+    return ops.cast(ops.stack([pixels // width, pixels % width]), dtype)
+
+
 def sample(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Reads [B, H, W, C] bilinearly at the points [B, n], with 0 outside: [B, n, C]."""
     _, height, width, channels = ops.shape(images)

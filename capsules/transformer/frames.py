@@ -6,6 +6,7 @@ A frame [B, 2, 2] holds the middle and then the half-length, of the rows and the
 from keras import ops
 
 from capsules.backend import Tensor
+from capsules.layers.sampling import pixel_places
 
 _REACH = 2  # A frame's half-length, in standard deviations.
 _CELL_VARIANCE = 1 / 12  # Gives a single cell a size.
@@ -42,8 +43,7 @@ def _within(frame: Tensor, axis: int, count: Tensor | int) -> Tensor:
 
 def places_in(frame: Tensor, rows: Tensor | int, columns: Tensor | int) -> Tensor:
     """The row and the column of every cell within the frame: [B, 2, rows·columns]."""
-    cells = ops.arange(rows * columns)
-    places = ops.cast(ops.stack([cells // columns, cells % columns]), frame.dtype)
+    places = pixel_places(rows, columns, frame.dtype)
     return (places - frame[:, 0, :, None]) / frame[:, 1, :, None]
 
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from capsules.hparams import CosineHParams
+from capsules.hparams import CosineHParams, MaskedHParams
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TransformerHParams(CosineHParams):
+class TransformerHParams(CosineHParams, MaskedHParams):
     """The settings of `TransformerCaps`. None of them depends on the size of the images."""
 
     learning_rate: float = 0.003
@@ -19,23 +19,14 @@ class TransformerHParams(CosineHParams):
     num_prime_atoms: int = 16
 
     num_blocks: int = 3
-    num_latent_capsules: int = 16
-    num_latent_atoms: int = 16
     num_heads: int = 2
     centre: bool = True
     routing_type: str = dataclasses.field(
         default="attention", metadata={"choices": ("attention", "uniform", "pooling")}
     )
 
-    mask_type: str = "weighted-routing"
-    mask_gamma: float = 12.0
-    boosting: bool = True
-    boost_step: int = 50
-
-    remake: bool = True
     canvas_size: int = dataclasses.field(default=24, metadata={"least": 2})
     decoder_units: tuple[int, ...] = (256, 512)
-    unsupervised: bool = True
     balance_factor: float = 0.0005
 
     def __post_init__(self) -> None:
@@ -44,11 +35,6 @@ class TransformerHParams(CosineHParams):
             raise ValueError(
                 "conv_strides needs an entry for each of conv_channels, and one more for the "
                 "primary capsules."
-            )
-        if self.unsupervised and not self.remake:
-            raise ValueError(
-                "remake=false drops the decoder, which leaves an unsupervised model no loss. "
-                "Keep it, or set unsupervised=false."
             )
         if self.routing_type != "attention" and self.mask_type in ("weighted-routing", "routing"):
             raise ValueError(

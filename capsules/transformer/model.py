@@ -1,6 +1,5 @@
 """The autoencoder around the capsule transformer's blocks."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,14 +8,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from capsules import checks
-from capsules.autoencoder import Autoencoder
-from capsules.backend import Tensor, constant, to_numpy
+from capsules.autoencoder import MaskedAutoencoder
+from capsules.backend import Tensor, constant
 from capsules.base import Tensors
 from capsules.inputs import batches
 from capsules.layers import masks
-from capsules.layers.boosting import Boosting
-from capsules.layers.decoder import Decoder
+from capsules.layers.decoder import Decoder, kernel_entries
 from capsules.layers.losses import margin_loss
 from capsules.layers.ops import length
 from capsules.layers.sparsity import SparseMask
@@ -38,7 +35,7 @@ _OUTPUTS = {
 
 
 @keras.saving.register_keras_serializable(package="capsules")
-class TransformerCaps(Autoencoder):
+class TransformerCaps(MaskedAutoencoder):
     """Convolutions → a grid of capsules → `CapsuleBlocks` → sparse mask → decoder.
 
     The code says what the image shows, and `pose` says where. The decoder draws the masked code on
@@ -152,40 +149,13 @@ class TransformerCaps(Autoencoder):
 
     def before_training(self, sample: Callable[[], np.ndarray]) -> None:
         if self.hparams.remake and (not self.built or self.decoder.is_grey):
-            images = checks.as_images(sample())
-            if not self.built:
-                self.build(images.shape)
-            colour = to_numpy(self._prepared(images)).mean(axis=(0, 1, 2), dtype=np.float64)
+            images = self._as_input(sample())
+            colour = images.mean(axis=(0, 1, 2), dtype=np.float64)
             self.decoder.start_at_mean(np.broadcast_to(colour, (1, *self.decoder.image_shape)))
-
-    def training_callbacks(self) -> list[keras.callbacks.Callback]:
-        is_boosted = self.hparams.boosting and self.hparams.mask_type == "weighted-routing"
-        return [Boosting(self.hparams.boost_step)] if is_boosted else []
 
     @property
     def declared_outputs(self) -> dict[str, Output]:
         return _OUTPUTS | ({"reconstruction": RECONSTRUCTION} if self.hparams.remake else {})
-
-    @property
-    def code_shape(self) -> tuple[int, int]:
-        return self.hparams.num_latent_capsules, self.hparams.num_latent_atoms
-
-    @property
-    def draws_by_class(self) -> bool:
-        return self.hparams.mask_type == "label"
-
-    @property
-    def dense_decoder(self) -> Decoder | None:
-        return self.decoder if self.hparams.remake else None
-
-    @property
-    def can_classify(self) -> bool:
-        return not self.hparams.unsupervised
-
-    @property
-    def num_classes(self) -> int | None:
-        needs_labels = not self.hparams.unsupervised or self.draws_by_class
-        return self.hparams.num_latent_capsules if needs_labels else None
 
     def sparse_masks(self) -> dict[str, SparseMask]:
         return {"": self.sparse_mask}
@@ -212,7 +182,7 @@ class TransformerCaps(Autoencoder):
         per_image = 5 * sum(maps) + hparams.num_blocks * (4 * couplings + 16 * maps[-1])
         canvas = hparams.canvas_size**2 * image_shape[2]
         widths = [math.prod(self.code_shape), *hparams.decoder_units, canvas]
-        return 4 * (10 * sum(map(math.prod, itertools.pairwise(widths))) + batch_size * per_image)
+        return 4 * (10 * kernel_entries(widths) + batch_size * per_image)
 
     def largest_batch(self, image_shape: tuple[int, ...]) -> float:
         return max(1, 32 * 224**2 // math.prod(image_shape[:2]))
