@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. Importing the package registers
 and models with Keras, so that `keras.models.load_model` can open them.
 """
 
+from capsules import optimizers as optimizers  # Saved models name them.
 from capsules.classifier import CodeClassifier
 from capsules.convnet import ConvNet
 from capsules.efficient import EfficientCapsNet, SelfAttentionCaps
@@ -22,6 +23,7 @@ from capsules.layers.primary import PrimaryCaps
 from capsules.layers.sparsity import SparseMask, band_for
 from capsules.model import SparseCaps
 from capsules.pretrained import load_pretrained
+from capsules.scae import StackedCaps
 from capsules.transformer import CapsuleBlocks, TransformerCaps
 from capsules.views import ViewCaps, ViewTransformer
 
@@ -46,6 +48,7 @@ __all__ = [
     "SelfAttentionCaps",
     "SparseCaps",
     "SparseMask",
+    "StackedCaps",
     "TransformerCaps",
     "ViewCaps",
     "ViewTransformer",

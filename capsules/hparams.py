@@ -65,6 +65,12 @@ class HParams:
         if self.learning_rate == 0:
             raise ValueError("learning_rate must be above 0.")
 
+    def keep_defaults(self, choice: str, *names: str) -> None:
+        """Refuses a change to these settings, which `choice` leaves without effect."""
+        for name in names:
+            if getattr(self, name) != getattr(type(self), name):
+                raise ValueError(f"{name} has no effect with {choice}. Leave one of them out.")
+
     def schedule(self) -> keras.optimizers.schedules.LearningRateSchedule:
         """Upstream's: learning_rate · decay_rate^(step / decay_steps)."""
         return FlooredDecay(self.learning_rate, self.decay_steps, self.decay_rate)
@@ -147,12 +153,6 @@ class CapsuleHParams(MaskedHParams):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._fill_in_band()
-
-    def keep_defaults(self, choice: str, *names: str) -> None:
-        """Refuses a change to these settings, which `choice` leaves without effect."""
-        for name in names:
-            if getattr(self, name) != getattr(type(self), name):
-                raise ValueError(f"{name} has no effect with {choice}. Leave one of them out.")
 
     def _fill_in_band(self) -> None:
         """The band suits the number of capsules, unless it is given or auto_band is false."""

@@ -43,8 +43,8 @@ _flag(
     flags.DEFINE_enum,
     "classifier",
     "svm",
-    ["svm", "logistic", "clusters"],
-    "What to fit. clusters uses the labels only to name the clusters that it has found.",
+    ["svm", "logistic", "clusters", "kmeans"],
+    "What to fit. clusters and kmeans use the labels only to name the clusters that they find.",
 )
 _flag(
     flags.DEFINE_string,

@@ -62,9 +62,9 @@ _flag(
 _flag(
     flags.DEFINE_enum,
     "optimizer",
-    "adam",
+    None,
     OPTIMIZERS,
-    "The model's Adam, or plain SGD on upstream's schedule.",
+    "By default the preset's, usually Adam. sgd has upstream's schedule, and rmsprop momentum.",
 )
 COMMAND.precision_flags()
 _flag(

@@ -85,6 +85,7 @@ def test_every_setting_is_described():
         (capsules.ViewCaps, ["views"]),
         (capsules.EfficientCapsNet, ["efficient"]),
         (capsules.TransformerCaps, ["transformer"]),
+        (capsules.StackedCaps, ["scae"]),
     ):
         text = "".join((ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in pages)
         names = {field.name for field in dataclasses.fields(model.hparams_class)}

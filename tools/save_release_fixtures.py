@@ -23,6 +23,10 @@ import data
 
 _CAPSULES = "conv_channels=2,num_prime_capsules=1,num_prime_atoms=2,decoder_units=[2]"
 _CODE = "num_latent_atoms=4,boost_step=2"
+_STACKED = (
+    "conv_channels=[2,4],num_parts=3,part_features=2,template_size=3,num_objects=4,"
+    "set_width=4,set_blocks=1,summary_width=4,object_units=4"
+)
 _DIGITS = "--preset=tiny --dataset=mnist_sample --hparams_override="
 _OWN = f"--preset=tiny --hparams_override={_CAPSULES},{_CODE}"
 RUNS = {
@@ -37,6 +41,8 @@ RUNS = {
     "efficient": f"--mode=efficient {_DIGITS}conv_channels=[2,2,2,8],decoder_units=[2]",
     "transformer_caps": f"--mode=transformer {_DIGITS}conv_channels=[2,2],num_prime_capsules=2,"
     f"num_prime_atoms=4,num_blocks=2,canvas_size=4,decoder_units=[2],{_CODE},num_latent_capsules=4",
+    "scae": f"--mode=scae {_DIGITS}{_STACKED},num_deformations=1",
+    "scae_paper": f"--mode=scae {_DIGITS.replace('tiny', 'paper')}{_STACKED},object_features=2",
     "labelled": f"{_OWN} --dataset=labelled.npz --image_size=20 --invert",
     "unlabelled": f"{_OWN} --dataset=unlabelled.npz",
 }

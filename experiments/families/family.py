@@ -30,6 +30,7 @@ class Preset:
         hparams: The model's settings, where they are not its defaults.
         spans_run: Whether `decay_steps` is the run's length, unless the user gives it.
         watched_images: How many held-out images are looked at, at each checkpoint.
+        optimizer: Its default `--optimizer`.
     """
 
     hparams: Settings
@@ -38,6 +39,7 @@ class Preset:
     save_step: int
     spans_run: bool = False
     watched_images: int = 1024
+    optimizer: str = "adam"
 
 
 # The usual lengths of run.

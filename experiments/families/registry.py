@@ -1,7 +1,17 @@
 """The model families. A new one is a line here."""
 
 from experiments.cli.errors import UserError
-from experiments.families import convnet, efficient, em, framed, group, sparse, transformer, views
+from experiments.families import (
+    convnet,
+    efficient,
+    em,
+    framed,
+    group,
+    scae,
+    sparse,
+    transformer,
+    views,
+)
 from experiments.families.family import Family
 
 FAMILIES: tuple[Family, ...] = (
@@ -13,6 +23,7 @@ FAMILIES: tuple[Family, ...] = (
     views.Views(),
     efficient.Efficient(),
     transformer.Transformer(),
+    scae.Stacked(),
 )
 
 MODES = list(dict.fromkeys(mode for family in FAMILIES for mode in family.modes))

@@ -11,16 +11,18 @@ from sklearn.multiclass import OneVsRestClassifier
 from capsules import checks
 from experiments.cli.errors import UserError, blame_settings
 from experiments.cli.overrides import check_names
-from experiments.scoring.clusters import fit_clusters
+from experiments.scoring.clusters import fit_clusters, fit_kmeans
 from experiments.scoring.svm import FastSVC
 
 # From features [N, F] to scores [N, classes].
 Scorer = Callable[[np.ndarray], np.ndarray]
 
+_CLUSTERINGS = {"clusters": fit_clusters, "kmeans": fit_kmeans}
+
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
-    """An RBF `svm`, one-against-rest `logistic` regression, or `clusters`.
+    """An RBF `svm`, one-against-rest `logistic` regression, spectral `clusters` or `kmeans`.
 
     γ = None suits the features.
     """
@@ -45,7 +47,7 @@ class Classifier:
         return dataclasses.replace(self, gamma=gamma) if needs_one else self
 
     def settings(self) -> dict[str, Any]:
-        if self.name == "clusters":
+        if self.name in _CLUSTERINGS:
             return {}
         return {key: value for key in ("C", "gamma", "tol") if (value := getattr(self, key))}
 
@@ -63,8 +65,8 @@ class Classifier:
         if self.name == "svm":
             svm = FastSVC(self.C, self.gamma or "scale", self.tol)
             score = svm.fit(features, membership[:, seen]).scores
-        elif self.name == "clusters":
-            score = fit_clusters(features, membership[:, seen])
+        elif self.name in _CLUSTERINGS:
+            score = _CLUSTERINGS[self.name](features, membership[:, seen])
         else:
             binary = LogisticRegression(C=self.C, tol=self.tol, solver="liblinear", random_state=0)
             score = OneVsRestClassifier(binary).fit(features, membership[:, seen]).predict_proba

@@ -16,6 +16,19 @@ _COMPONENTS = 50
 _NEIGHBOURS = 10
 
 
+def _names(clusters: np.ndarray, membership: np.ndarray) -> np.ndarray:
+    """The class of each cluster, matched one to one so that most images are named rightly."""
+    in_cluster = np.eye(membership.shape[1])[clusters]  # [N, clusters]
+    return scipy.optimize.linear_sum_assignment(in_cluster.T @ membership, maximize=True)[1]
+
+
+def fit_kmeans(features: np.ndarray, membership: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """As `fit_clusters`, by k-means. The result scores an image by its nearness to each centre."""
+    means = KMeans(membership.shape[1], n_init=10, random_state=0).fit(features)
+    cluster_of_class = np.argsort(_names(means.labels_, membership))
+    return lambda new: -means.transform(new)[:, cluster_of_class]
+
+
 def fit_clusters(
     features: np.ndarray, membership: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
@@ -37,7 +50,5 @@ def fit_clusters(
     _, vectors = scipy.sparse.linalg.eigsh(scale @ graph @ scale, classes, which="LA", v0=start)
     clusters = KMeans(classes, n_init=10, random_state=0).fit_predict(normalize(vectors))
 
-    in_cluster = np.eye(classes)[clusters]  # [N, clusters]
-    _, names = scipy.optimize.linear_sum_assignment(in_cluster.T @ membership, maximize=True)
-    votes = np.eye(classes)[names[clusters]]
+    votes = np.eye(classes)[_names(clusters, membership)[clusters]]
     return lambda new: index.kneighbors_graph(pca.transform(new)) @ votes / _NEIGHBOURS

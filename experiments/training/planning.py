@@ -40,7 +40,6 @@ class _Wish(Request):
     preset: str
     seed: int
     precision: str
-    optimizer: str
     validate: bool
 
 
@@ -160,6 +159,6 @@ def _new_config(
         save_step=wish.save_step or preset.save_step,
         keep_every=wish.keep_every or 0,
         precision=wish.precision,
-        optimizer=wish.optimizer,
+        optimizer=wish.optimizer or preset.optimizer,
         chosen=chosen,
     )

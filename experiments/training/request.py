@@ -5,12 +5,11 @@ from typing import Any
 
 from experiments.runs.choices import ReadingChoice
 
-OPTIMIZERS = ("adam", "sgd")
+OPTIMIZERS = ("adam", "sgd", "rmsprop")
 DEFAULTS: dict[str, Any] = {
     "mode": "sparse",
     "seed": 0,
     "precision": "float32",
-    "optimizer": "adam",
     "validate": False,
 }
 

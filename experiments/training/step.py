@@ -9,7 +9,9 @@ import tensorflow as tf
 
 import data
 from capsules.base import ImageModel, Tensors
+from capsules.hparams import HParams
 from capsules.layers import masks
+from capsules.optimizers import authors_rmsprop
 from capsules.schedules import FlooredDecay
 from capsules.tuned import xla
 from experiments.cli.errors import UserError
@@ -18,14 +20,20 @@ from experiments.runs.config import RunConfig
 Step = Callable[[Tensors, bool], tuple[dict[str, np.ndarray], bool]]
 
 
+def _optimizer(config: RunConfig, hparams: HParams) -> keras.Optimizer:
+    if config.optimizer == "sgd":
+        rate = FlooredDecay(hparams.learning_rate, hparams.decay_steps, hparams.decay_rate)
+        return keras.optimizers.SGD(rate)
+    if config.optimizer == "rmsprop":
+        return authors_rmsprop(hparams.schedule(), config.batch_size)
+    return hparams.adam()
+
+
 def trainable_model(config: RunConfig, strategy: tf.distribute.Strategy) -> ImageModel:
     """The run's model at step 0, with its optimizer built so that a checkpoint can fill it."""
     with strategy.scope():
         model = config.untrained_model()
-        hparams = model.hparams
-        rate = FlooredDecay(hparams.learning_rate, hparams.decay_steps, hparams.decay_rate)
-        optimizer = keras.optimizers.SGD(rate) if config.optimizer == "sgd" else None
-        model.compile(optimizer, jit_compile=False)
+        model.compile(_optimizer(config, model.hparams), jit_compile=False)
         model.optimizer.build(model.trainable_weights)
     return model
 

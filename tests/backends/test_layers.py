@@ -191,7 +191,7 @@ LAYERS = {
 }
 
 
-TESTED_APART = ("Frame", "FramedCaps", "EfficientCapsNet", "TransformerCaps")
+TESTED_APART = ("Frame", "FramedCaps", "EfficientCapsNet", "TransformerCaps", "StackedCaps")
 
 
 def test_every_public_layer_is_listed():

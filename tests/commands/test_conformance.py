@@ -38,6 +38,7 @@ FLAGS = {
     ),
     "MatrixCapsNet-em": ("--invert",),
     "EfficientCapsNet-efficient": ("--hparams_override=augment=objects,standardize=true",),
+    "StackedCaps-scae": ("--hparams_override=num_parts=3,learning_rate=0.02", "--invert"),
     "TransformerCaps-suptransformer": ("--hparams_override=num_blocks=1,centre=false", "--invert"),
 }
 CASES = {f"{family.model}-{mode}": (family, mode) for family in FAMILIES for mode in family.modes}
