@@ -3,18 +3,15 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 
 @keras.saving.register_keras_serializable(package="capsules")
 class RMSpropFromOne(keras.optimizers.RMSprop):
     """TensorFlow 1's RMSprop, whose mean squares start at 1. Keras's start at 0."""
 
-    def build(self, variables: Any) -> None:
-        if not self.built:
-            super().build(variables)
-            for mean_square in self._velocities:
-                mean_square.assign(ops.ones_like(mean_square))
+    def add_optimizer_variables(self, variables: Any, name: Any, initializer: Any = "zeros") -> Any:
+        start = "ones" if name == "velocity" else initializer
+        return super().add_optimizer_variables(variables, name, start)
 
 
 def authors_rmsprop(learning_rate: Any, batch_size: int) -> RMSpropFromOne:

@@ -24,7 +24,7 @@ import data
 _CAPSULES = "conv_channels=2,num_prime_capsules=1,num_prime_atoms=2,decoder_units=[2]"
 _CODE = "num_latent_atoms=4,boost_step=2"
 _STACKED = (
-    "conv_channels=[2,4],num_parts=3,part_features=2,template_size=3,num_objects=4,"
+    "conv_channels=[4],conv_strides=[4],num_parts=3,part_features=2,template_size=3,num_objects=4,"
     "set_width=4,set_blocks=1,summary_width=4,object_units=4"
 )
 _DIGITS = "--preset=tiny --dataset=mnist_sample --hparams_override="

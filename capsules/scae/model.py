@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from capsules.backend import Tensor, uniform_at
+from capsules.backend import Tensor, to_numpy, uniform_at
 from capsules.base import ImageModel, Tensors
 from capsules.outputs import RECONSTRUCTION, Output, Role
 from capsules.scae import pixels
@@ -19,7 +20,7 @@ from capsules.scae.templates import Templates
 _PARTS = ("part_poses", "part_presences", "part_features")
 _OUTPUTS = {
     "latent": Output("objects, one", "Each object capsule's prior presence.", Role.CODE),
-    "mass": Output("objects", "How many parts each object capsule explains.", Role.CODE),
+    "mass": Output("objects", "Each one's posterior share of the parts, in parts.", Role.CODE),
     "object_poses": Output("objects, entries", "The top rows of each one's matrix.", Role.CODE),
     "part_poses": Output("parts, entries", "The top rows of each part's matrix.", Role.CODE),
     "part_presences": Output("parts", "Whether each part is there, from 0 to 1.", Role.CODE),
@@ -87,8 +88,8 @@ class StackedCaps(ImageModel):
         poses, presences, features = parts = self.part_caps(images, noise=part_noise)
 
         # The objects must not move the parts to suit themselves. They reach the encoder by z alone.
-        x, d = ops.stop_gradient(poses), ops.stop_gradient(presences)
-        looks = ops.stop_gradient(self.templates.coloured(features))
+        seen = poses, presences, self.templates.coloured(features)
+        x, d, looks = map(ops.stop_gradient, seen) if training else seen
         looks = ops.reshape(looks, [-1, d.shape[1], math.prod(looks.shape[2:])])
         tokens = ops.concatenate([x, 1 - d[..., None], features, looks], axis=2)
         summaries = self.set_transformer([tokens, d])  # [B, K, width]
@@ -105,12 +106,26 @@ class StackedCaps(ImageModel):
         return outputs
 
     def losses_of(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        outputs = {name: ops.convert_to_tensor(value) for name, value in outputs.items()}
-        scored = batch.get("pixels") or pixels.every_pixel(ops.convert_to_tensor(batch["images"]))
-        excess = self.templates.excess([outputs[name] for name in _PARTS], scored)
-        terms = {"image_excess": (self.hparams.image_weight, excess)} | self.objective.terms(
-            outputs
-        )
+        return self._weighed(self._excess(batch, outputs), outputs)
+
+    def losses_on(self, batch: Tensors) -> Tensors:
+        """Every pixel is scored, so a few images at a time."""
+        images, names = batch["images"], [*_PARTS, "latent", "mass", *self.objective.details]
+        outputs, size = self.activations(images, names), int(self.largest_batch(images.shape[1:]))
+        excess = [
+            to_numpy(self._excess({"images": images[few]}, {n: outputs[n][few] for n in _PARTS}))
+            for few in (slice(start, start + size) for start in range(0, len(images), size))
+        ]
+        return self._weighed(ops.convert_to_tensor(np.concatenate(excess)), outputs)
+
+    def _excess(self, batch: Tensors, outputs: Tensors) -> Tensor:
+        images = ops.convert_to_tensor(batch["images"], self.variable_dtype)
+        parts = [ops.convert_to_tensor(outputs[name]) for name in _PARTS]
+        return self.templates.excess(parts, batch.get("pixels") or pixels.every_pixel(images))
+
+    def _weighed(self, excess: Tensor, outputs: Tensors) -> Tensors:
+        terms = {"image_excess": (self.hparams.image_weight, excess)}
+        terms |= self.objective.terms(keras.tree.map_structure(ops.convert_to_tensor, outputs))
         loss = sum(weight * term for weight, term in terms.values())
         return {name: term for name, (_, term) in terms.items()} | {"loss": loss}
 

@@ -4,7 +4,7 @@ Axes: B batch, M parts, S a template's side, C channels, P pixels.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from capsules import checks
-from capsules.backend import Tensor, constant, gather, to_numpy
+from capsules.backend import Tensor, constant, gather
 from capsules.layers.sampling import sample
 from capsules.scae.mlps import FullPrecision
 from capsules.scae.pixels import Pixels, places
@@ -24,12 +24,17 @@ _COLOUR_UNITS = 32
 _LARGEST_ALPHA = 30.0  # With it, no sum of weights can overflow.
 
 
-def _orthogonal_start(parts: int, side: int) -> np.ndarray:
+def _orthogonal_start(gain: float) -> Callable[..., Tensor]:
     """Rows of the Q factor of a uniform matrix, rescaled together to span [0, 1]."""
-    size = max(parts, side**2)
-    q, _ = np.linalg.qr(to_numpy(keras.initializers.RandomUniform(0, 1)((size, size))))
-    rows = q[:parts, : side**2].reshape(parts, side, side)
-    return (rows - rows.min()) / np.ptp(rows)
+    uniform = keras.initializers.RandomUniform(0, 1)
+
+    def start(shape: tuple[int, int, int], dtype: str) -> Tensor:
+        parts, area = shape[0], shape[1] * shape[2]
+        q, _ = ops.qr(uniform((max(parts, area),) * 2, dtype))
+        rows = ops.reshape(q[:parts, :area], shape)
+        return (rows - ops.min(rows)) / (ops.max(rows) - ops.min(rows)) / gain
+
+    return start
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -75,8 +80,7 @@ class Templates(FullPrecision):
     def build(self, input_shape: Sequence[tuple]) -> None:
         _, parts, features = input_shape[2]
         shape = (parts, self.size, self.size)
-        start = _orthogonal_start(parts, self.size) / self.gain
-        self.logits = self.weight("logits", shape, lambda _, dtype: ops.array(start, dtype))
+        self.logits = self.weight("logits", shape, _orthogonal_start(self.gain))
         self.alphas = self.weight("alphas", shape)
         reach = math.sqrt(3)
         self.ground = self.weight("ground", (), keras.initializers.RandomUniform(-reach, reach))

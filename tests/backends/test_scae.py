@@ -15,7 +15,15 @@ from scipy.special import softmax
 import capsules
 from capsules.optimizers import authors_rmsprop
 from tests import sample_files
-from tests.backends.helpers import BACKEND, array, at_once, close, library
+from tests.backends.helpers import (
+    BACKEND,
+    array,
+    assert_matches,
+    at_once,
+    close,
+    gradient_of_sum,
+    library,
+)
 
 IMAGES = np.float32(sample_files.digits(8, classes=4)[0][:, 2:-2:2, 2:-2:2, None] / 255)
 TINY = {"conv_channels": [4], "conv_strides": [2], "num_parts": 3, "num_objects": 4}
@@ -139,14 +147,43 @@ def test_it_learns_in_fit_and_is_saved_whole(tmp_path):
 
 
 def test_rmsprop_follows_tensorflow_1():
-    weight, optimizer = keras.Variable(np.float32([1, -2])), authors_rmsprop(0.1, batch_size=2)
-    expected, mean_square, momentum = np.array([1.0, -2]), 1, 0
-    for gradient in np.float32([[0.5, 3], [-1, 0.01], [2, 0]]):
-        optimizer.apply([ops.array(gradient)], [weight])
-        mean_square = 0.9 * mean_square + 0.1 * gradient**2
-        momentum = 0.9 * momentum + 0.1 * gradient / np.sqrt(mean_square + 0.01 / 4)
-        expected -= momentum
-    close(weight.numpy(), expected, 1e-6)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    model.set_weights([np.float32([[2]])])
+    model.compile(authors_rmsprop(0.1, batch_size=2), "mse")
+    model.fit(np.ones((3, 1)), np.zeros((3, 1)), batch_size=1, verbose=0)
+    weight, mean_square, momentum = 2, 1, 0
+    for _ in range(3):
+        mean_square = 0.9 * mean_square + 0.1 * (2 * weight) ** 2
+        momentum = 0.9 * momentum + 0.1 * 2 * weight / np.sqrt(mean_square + 0.01 / 4)
+        weight -= momentum
+    close(model.get_weights()[0], [[weight]], 1e-5)
+
+
+def test_predict_builds_it_with_templates_that_are_orthogonal():
+    model = capsules.StackedCaps(**TINY)
+    assert model.predict(IMAGES, verbose=0)["reconstruction"].shape == IMAGES.shape
+    rows = 4 * model.templates.logits.numpy().reshape(3, 9)
+    close([rows.min(), rows.max()], [0, 1], atol=1e-6)
+    steps = rows - np.roll(rows, 1, axis=0)  # Between orthogonal vectors, all are equally long.
+    close(np.linalg.norm(steps, axis=1), np.full(3, np.linalg.norm(steps[0])), 1e-5)
+
+
+def test_outside_training_the_code_has_its_whole_gradient():
+    """As an attack needs. The convolution is left out, so that no ReLU of it blurs the slope."""
+    model = built((2, 2, 1), conv_channels=[], conv_strides=[])
+    image, nudges = IMAGES[:1, 5:7, 5:7], 0.002 * np.eye(4, dtype="float32").reshape(4, 2, 2, 1)
+    model.object_caps.describe.kernel.assign(30 * model.object_caps.describe.kernel)
+    up, down = (model.encode(image + sign * nudges)[:, 0, 0] for sign in (1, -1))
+    slope = at_once(lambda x: gradient_of_sum(lambda x: model(x)["latent"][:, 0], x), image)
+    assert_matches(array(slope).ravel(), (up - down) / 0.004, "the slope", 0.03)
+
+
+def test_held_out_images_are_scored_a_few_at_a_time(monkeypatch):
+    model = built()
+    found = model.activations(IMAGES, model.activation_names)
+    whole = at_once(lambda x: model.losses_of({"images": x}, found), IMAGES)
+    monkeypatch.setattr(model, "largest_batch", lambda _: 3)
+    close(model.losses_on({"images": IMAGES})["loss"], whole["loss"], 1e-5)
 
 
 @pytest.mark.parametrize(

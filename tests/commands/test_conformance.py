@@ -38,7 +38,10 @@ FLAGS = {
     ),
     "MatrixCapsNet-em": ("--invert",),
     "EfficientCapsNet-efficient": ("--hparams_override=augment=objects,standardize=true",),
-    "StackedCaps-scae": ("--hparams_override=num_parts=3,learning_rate=0.02", "--invert"),
+    "StackedCaps-scae": (
+        "--hparams_override=conv_channels=[8],conv_strides=[2],num_parts=3,template_size=2",
+        "--invert",
+    ),
     "TransformerCaps-suptransformer": ("--hparams_override=num_blocks=1,centre=false", "--invert"),
 }
 CASES = {f"{family.model}-{mode}": (family, mode) for family in FAMILIES for mode in family.modes}

@@ -8,6 +8,7 @@ from experiments.families.family import Family, Mode, Preset, Settings, Stopwatc
 
 if TYPE_CHECKING:
     import data
+    from experiments.probing.streaming import Extractor
     from experiments.probing.subject import Subject
 
 # The configuration that Kosiorek and others released for MNIST.
@@ -42,6 +43,7 @@ class Stacked(Family):
     summary = "A stacked capsule autoencoder: parts and wholes, found without labels."
     modes = {"scae": Mode(_PRESETS)}
 
+    controls = ("mass",)
     benchmark_part = "scae", "a step of --mode=scae, in its plain and its fast form"
 
     def suited(self, hparams: Settings, preset: str, preprocessing: data.Preprocessing) -> Settings:
@@ -54,6 +56,11 @@ class Stacked(Family):
             strides.append(2 if can_halve else 1)
             side = halved if can_halve else side - 2
         return {"conv_strides": strides}
+
+    def control(self, name: str, model: Any, training: data.Split) -> Extractor:
+        from experiments.probing import streaming
+
+        return lambda split: streaming.encode(model, split, [name])[name]
 
     def draw(self, subject: Subject, folder: str) -> dict[str, Any]:
         from experiments.families.scae.figures import draw_run
