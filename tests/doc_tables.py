@@ -249,3 +249,42 @@ def family_tables(results):
         tiny.append([mode, *map(_per_cent, found)])
     pixels = _find(results["tiny"]["transformer"], features="pixels")
     return lines, [*tiny, ["control: pixels", _per_cent(pixels), "–"]]
+
+
+def scae_tables(results):
+    names = {"latent": "`latent`", "mass": "`mass`"}
+    columns = [(p, c) for p in ("mnist", "strict") for c in ("logistic", "kmeans")]
+    scores = [["Features", "mnist, linear", "mnist, k-means", "strict, linear", "strict, k-means"]]
+    for each in dict.fromkeys(row["features"] for row in results["rows"]):
+        rows = (_find(results["rows"], features=each, protocol=p, classifier=c) for p, c in columns)
+        name = names.get(each, f"control: {each.replace('_', ' ')}")
+        scores.append([name, *map(accuracy_cell, rows)])
+
+    steps = sorted({row["step"] for row in results["curve"]})
+    curve = [["Step", *(f"{step:,}" for step in steps)]]
+    for name, kind in (("Linear", "logistic"), ("k-means", "kmeans")):
+        rows = (_find(results["curve"], step=step, classifier=kind) for step in steps)
+        curve.append([name, *(_per_cent(row, 1) for row in rows)])
+
+    keys = ("latent_logistic", "latent_kmeans", "mass_kmeans")
+    trials = [["Variant", "Steps", "Linear", "k-means", "k-means of `mass`", "Capsules in use"]]
+    for name, runs in results["sparsity"].items():
+        for length in sorted({run["steps"] for run in runs}):
+            ends = [run for run in runs if run["steps"] == run["step"] == length]
+            cells = (", ".join(f"{100 * run[key]:.0f}" for run in ends) for key in keys)
+            used = ", ".join(str(run["capsules_in_use"]) for run in ends)
+            trials.append([name, f"{length:,}", *cells, used])
+
+    ours, authors = (run["wrongly_grouped"] for run in results["constellations"])
+    groupings = {
+        "Capsules, our loss": ours["capsules"],
+        "Capsules, the authors' loss": authors["capsules"],
+        "control: Ward's clustering, told the number of shapes": ours["by_distance"],
+        "control: one group": ours["one_group"],
+    }
+    points = [["Grouping", "Points wrong"], *([k, f"{v:.1%}"] for k, v in groupings.items())]
+
+    speed = [["Form", "Seconds", "Times as fast"]]
+    forms = results["speed"]["scae"]
+    speed += [[k, f"{v:.3f}", f"{forms['plain, every pixel'] / v:.1f}"] for k, v in forms.items()]
+    return scores, curve, trials, points, speed

@@ -184,6 +184,13 @@ def test_the_attention_tables_are_the_measured_rows():
     assert all(f"{cell.split()[0]}%" in readme for cell in (own, scores[1][3]))
 
 
+def test_the_stacked_capsules_tables_are_the_measured_rows():
+    scores, *others = doc_tables.scae_tables(measured("scae_results"))
+    assert_shown("scae", scores, *others)
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert all(f"{cell.split()[0]}%" in readme for cell in scores[1][1:3])
+
+
 def test_each_group_run_has_its_line():
     lines = [line for table in tables_in("docs/group.md") for line in table]
     for name, rows in measured("group_results")["runs"].items():

@@ -21,7 +21,7 @@ class Affine(NamedTuple):
 
     @classmethod
     def of(cls, poses: Tensor, axis: int = -1) -> "Affine":
-        return cls(*ops.unstack(poses, 6, axis=axis))
+        return cls(*ops.unstack(ops.convert_to_tensor(poses), 6, axis=axis))
 
     def poses(self, axis: int = -1) -> Tensor:
         """The six entries along a new axis."""
@@ -44,7 +44,7 @@ class Affine(NamedTuple):
 
 def transform(raw: Tensor, similarity: bool = False, axis: int = -1) -> Affine:
     """A(r), for six raw numbers along `axis`. Its determinant is sx·sy, so never below 0.0001."""
-    r = ops.unstack(raw, 6, axis=axis)
+    r = ops.unstack(ops.convert_to_tensor(raw), 6, axis=axis)
     sx, sy = ops.sigmoid(r[0]) + 0.01, ops.sigmoid(r[1]) + 0.01
     c, s = cos_and_sin(2 * math.pi * r[2])
     h, tx, ty = (ops.tanh(5 * each) for each in r[3:])

@@ -104,7 +104,7 @@ class WholeCaps(FullPrecision):
 
 def balanced(logits: Tensor) -> Tensor:
     """softmax(logits) [B, K], moved toward equal shares of the batch by Sinkhorn's scaling."""
-    shares = ops.softmax(ops.stop_gradient(logits)) + 1e-30  # No capsule is beyond rescue.
+    shares = ops.stop_gradient(ops.softmax(logits)) + 1e-30  # No capsule is beyond rescue.
     for _ in range(_BALANCING_ROUNDS):
         shares = shares / sum_over_replicas(ops.sum(shares, axis=0))
         shares = shares / ops.sum(shares, axis=1, keepdims=True)

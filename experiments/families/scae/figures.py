@@ -69,4 +69,7 @@ def _draw_classes(subject: Subject, folder: str) -> None:
         ("class", names),
         ("the most present capsule, sorted by its commonest class", [str(k) for k in order]),
     )
+    # Sorted, the columns need their numbers however many they are.
+    figure.axes[0].set_xticks(range(len(order)), order, size=6 if len(order) > 30 else None)
+    figure.axes[0].set_aspect("auto")
     plots.save(figure, folder, "classes_by_capsule.png")
