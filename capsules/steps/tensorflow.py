@@ -36,7 +36,10 @@ class Steps(keras.Model):
             # The optimizer sums gradients over replicas, so this divides by the global batch.
             loss = self.optimizer.scale_loss(tf.nn.compute_average_loss(losses["loss"]))
         weights = self.trainable_weights
-        self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+        gradients = tape.gradient(loss, weights)
+        # The graph optimiser can otherwise update a weight before a `stop_gradient` has read it.
+        with tf.control_dependencies([loss]):
+            self.optimizer.apply_gradients(zip(gradients, weights, strict=True))
         return losses, outputs
 
     def train_step(self, data: Any) -> Tensors:

@@ -17,6 +17,7 @@ from capsules.outputs import Role
 from experiments.families.registry import FAMILIES, family_for
 from experiments.runs.run import Run
 from tests import sample_files as write
+from tests.graphs import assert_no_races, optimised_graphs
 from tests.lite import run_tflite
 from tests.running import assert_same_state, command, contents_of, without_its_end
 
@@ -116,7 +117,9 @@ def test_a_family_trains_resumes_encodes_exports_and_saves(case, request):
     assert json.loads(Path("whole/config.json").read_text())["model"] == family.model
 
     request.getfixturevalue("no_tensorboard_pictures")
-    command("train", without_its_end(Path("whole"), Path("run")))
+    with optimised_graphs() as graphs:
+        command("train", without_its_end(Path("whole"), Path("run")))
+    assert_no_races(graphs)
     assert_same_state(Path("run"), Path("whole"), 0)
 
     first = keras.models.load_model("run/model.keras")
