@@ -50,4 +50,5 @@ def uses_of_variables(graph):
 def assert_no_races(graphs):
     """A read that may come before or after an update makes a rare step differ from the rest."""
     uses = [use for graph in graphs for use in uses_of_variables(graph).items()]
-    assert uses and [pair for pair, is_ordered in uses if not is_ordered] == []
+    races = [pair for pair, is_ordered in uses if not is_ordered]
+    assert uses and not races, races

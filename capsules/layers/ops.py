@@ -61,9 +61,10 @@ def layers_in(model: keras.Layer, kind: type) -> list[Any]:
 
 
 def first_largest(x: Tensor) -> Tensor:
-    """The argmax of [B, n] along n. TFLite cannot convert Keras's own."""
+    """The argmax of [B, n, …] along n. TFLite cannot convert Keras's own."""
+    index = ops.reshape(ops.arange(x.shape[1]), [-1] + [1] * (len(x.shape) - 2))
     is_largest = x == ops.max(x, axis=1, keepdims=True)
-    return ops.min(ops.where(is_largest, ops.arange(x.shape[1]), x.shape[1] - 1), axis=1)
+    return ops.min(ops.where(is_largest, index, x.shape[1] - 1), axis=1)
 
 
 @tunable

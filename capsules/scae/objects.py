@@ -17,8 +17,11 @@ from capsules.scae.transforms import Affine, transform
 
 DUMMY_WEIGHT = DUMMY_DENSITY = 0.01  # Of the component that takes whatever no vote explains.
 
-_FIRST_RELATIONS = 0.064
 _LEAST_SCALE = 0.01
+
+
+def starting_relations() -> keras.initializers.Initializer:
+    return keras.initializers.RandomUniform(-0.064, 0.064)
 
 
 @keras.saving.register_keras_serializable(package="capsules")
@@ -75,8 +78,7 @@ class ObjectCaps(FullPrecision):
         self.second_hidden = linear("second_hidden", features + 1, hidden)
         self.deform = linear("deform", hidden, 6 * votes, use_bias=False)
         self.describe = linear("describe", hidden, 6 + 1 + 2 * votes)
-        start = keras.initializers.RandomUniform(-_FIRST_RELATIONS, _FIRST_RELATIONS)
-        self.relations = self.weight("relations", (capsules, 6, votes), start)  # S
+        self.relations = self.weight("relations", (capsules, 6, votes), starting_relations())  # S
 
     def call(self, summaries: Tensor, noise: Tensor | None = None) -> dict[str, Tensor]:
         capsules, _, votes = self.relations.shape

@@ -13,12 +13,11 @@ from keras import ops
 
 from capsules import checks
 from capsules.backend import Tensor, constant, gather
+from capsules.layers.ops import first_largest
 from capsules.layers.sampling import sample
 from capsules.scae.mlps import FullPrecision
 from capsules.scae.pixels import Pixels, places
 from capsules.scae.transforms import Affine
-
-FLOOR = math.log(2 * math.pi) / 2  # The least that −ln N(y; μ, 1) can be.
 
 _COLOUR_UNITS = 32
 _LARGEST_ALPHA = 30.0  # With it, no sum of weights can overflow.
@@ -123,7 +122,7 @@ class Templates(FullPrecision):
         return ops.sigmoid(self.ground), 1 + ops.exp(ops.minimum(self.ground_alpha, _LARGEST_ALPHA))
 
     def excess(self, parts: Sequence[Tensor], pixels: Pixels) -> Tensor:
-        """−ℓ_image [B], less `FLOOR` for each pixel value."""
+        """−ℓ_image [B], less ½·ln 2π for each pixel value, the least that −ln N(y; μ, 1) can be."""
         means, weights = self.components(parts, pixels.x, pixels.y)
         ground, ground_weight = self.background()
         # No density is below exp(−½) of the greatest, so the sums need no logarithms.
@@ -138,11 +137,9 @@ class Templates(FullPrecision):
         height, width, _ = self.image_shape
         means, weights = self.components(parts, *places(height, width, self.variable_dtype))
         ground, ground_weight = self.background()
-        count = weights.shape[1]
-        index, largest = ops.arange(count)[:, None], ops.max(weights, axis=1, keepdims=True)
-        owner = ops.min(ops.where(weights >= largest, index, count - 1), axis=1, keepdims=True)
+        owner, index = first_largest(weights)[:, None], ops.arange(weights.shape[1])[:, None]
         mean = ops.sum(ops.where(ops.equal(owner, index)[:, :, None], means, 0), axis=1)
-        is_part = largest > ground_weight  # [B, 1, P]
+        is_part = ops.max(weights, axis=1, keepdims=True) > ground_weight  # [B, 1, P]
         picture = ops.swapaxes(ops.where(is_part, mean, ground), 1, 2)
         owner = ops.reshape(ops.where(is_part, owner, -1), [-1, height, width])
         return owner, ops.reshape(picture, [-1, *self.image_shape])

@@ -14,9 +14,9 @@ from capsules import checks
 from capsules.backend import Tensor, constant, sum_over_replicas
 from capsules.layers.ops import widen
 from capsules.scae.mlps import EachItsOwn, FullPrecision
+from capsules.scae.objects import starting_relations
 from capsules.scae.transforms import transform
 
-_FIRST_RELATIONS = 0.064
 _GAIN = 3.0  # Scales, deformations and logits must move faster than Adam moves other weights.
 _LEAST_SCALE = 0.001
 _BALANCING_ROUNDS = 2
@@ -57,8 +57,7 @@ class WholeCaps(FullPrecision):
         self.hidden = EachItsOwn((capsules, width, units), dtype=dtype, name="hidden")
         shape = (capsules, units, 6 + 1 + ways)
         self.describe = EachItsOwn(shape, start=0.1, dtype=dtype, name="describe")
-        start = keras.initializers.RandomUniform(-_FIRST_RELATIONS, _FIRST_RELATIONS)
-        self.relations = self.weight("relations", (capsules, 6, parts), start)  # S
+        self.relations = self.weight("relations", (capsules, 6, parts), starting_relations())  # S
         if ways:
             self.ways = self.weight("ways", (capsules, 2 * ways, 3 * parts))  # U
         self.log_scales = self.weight("log_scales", (2, 3 * parts))

@@ -87,7 +87,7 @@ class Family:
         setting_flags: Settings of its model that are flags of `train` too, with their help.
         pad: Its default `--pad`, where that is not the data set's.
         idle_settings: Those that its model inherits and does not use.
-        controls: Its own `--features`, which `control` computes.
+        controls: Its own `--features`: further codes of its model, or what `control` computes.
         benchmark_part: The name and the description of what `benchmark` times.
     """
 

@@ -38,6 +38,7 @@ _FALLBACK_FONTS = (
 
 _GAP = 2
 _MOST_LABELLED = 30
+_MOST_TICKS = 64
 _TITLE_LETTERS = 72
 
 
@@ -181,10 +182,15 @@ def lifetime_sparsity(
 
 
 def _label_axis(axes: Axes, which: str, names: Sequence[str]) -> None:
-    if len(names) <= _MOST_LABELLED:
-        shown = [name if len(name) <= 24 else name[:23] + "…" for name in map(legible, names)]
-        slant = {"rotation": 45, "ha": "right"} if which == "x" and max(map(len, shown)) > 3 else {}
-        getattr(axes, f"set_{which}ticks")(range(len(names)), shown, **slant)
+    """Of many names, every few are shown. Matplotlib's own ticks would give positions."""
+    places = range(0, len(names), -(-len(names) // _MOST_TICKS))
+    picked = (legible(names[place]) for place in places)
+    shown = [name if len(name) <= 24 else name[:23] + "…" for name in picked]
+    is_crowded = len(names) > _MOST_LABELLED
+    style: dict = {"size": 6} if is_crowded else {}
+    if which == "x" and max(map(len, shown)) > (2 if is_crowded else 3):
+        style |= {"rotation": 90} if is_crowded else {"rotation": 45, "ha": "right"}
+    getattr(axes, f"set_{which}ticks")(places, shown, **style)
 
 
 def count_matrix(
@@ -204,6 +210,8 @@ def count_matrix(
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.55 * shares.max() else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", c=colour, size=7)
+    else:
+        axes.set_aspect("auto")
     axes.set(xlabel=columns[0], ylabel=rows[0])
     # Matplotlib's own wrapping takes dollar signs for mathematics.
     lines = (textwrap.fill(line, _TITLE_LETTERS) for line in legible(title).splitlines())

@@ -43,6 +43,13 @@ def top_capsule(outputs: Outputs) -> np.ndarray:
     return np.where(is_favoured, outputs["support"], -np.inf).argmax(axis=1)
 
 
+def wins_by_class(outputs: Outputs, labels: np.ndarray, classes: int) -> np.ndarray:
+    """How often each capsule is top, for the labels [N] or [N, objects]: [classes, L]."""
+    counts = np.zeros((classes, outputs.get("mask", outputs["latent"]).shape[1]), int)
+    np.add.at(counts, (labels.reshape(len(labels), -1), top_capsule(outputs)[:, None]), 1)
+    return counts
+
+
 def each_capsule_alone(model: ImageModel, latent: np.ndarray) -> np.ndarray:
     """What the decoder draws from each capsule of [N, L, D] alone: [N, L, H, W, C]."""
     count, capsules, atoms = latent.shape

@@ -189,9 +189,7 @@ def _draw_classes(subject: Subject, folder: str) -> None:
         views["classes_by_capsule_shifted"] = (counted, batch["labels"], moved)
     capsules = [str(capsule) for capsule in range(subject.outputs["support"].shape[1])]
     for name, (counted, classes, found) in views.items():
-        counts = np.zeros((len(names), len(capsules)), int)
-        for objects in classes.reshape(len(classes), -1).T:
-            np.add.at(counts, (objects, probes.top_capsule(found)), 1)
+        counts = probes.wins_by_class(found, classes, len(names))
         title = f"Which capsule wins each class ({subject.caption})\n{counted}"
         figure = plots.count_matrix(counts, title, ("class", names), ("top capsule", capsules))
         plots.save(figure, folder, f"{name}.png")

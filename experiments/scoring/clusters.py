@@ -22,8 +22,14 @@ def _names(clusters: np.ndarray, membership: np.ndarray) -> np.ndarray:
     return scipy.optimize.linear_sum_assignment(in_cluster.T @ membership, maximize=True)[1]
 
 
+def _need_images(count: int, least: int) -> None:
+    if count < least:
+        raise UserError(f"{count} images are too few to cluster. Raise --train_size.")
+
+
 def fit_kmeans(features: np.ndarray, membership: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """As `fit_clusters`, by k-means. The result scores an image by its nearness to each centre."""
+    _need_images(*membership.shape)
     means = KMeans(membership.shape[1], n_init=10, random_state=0).fit(features)
     cluster_of_class = np.argsort(_names(means.labels_, membership))
     return lambda new: -means.transform(new)[:, cluster_of_class]
@@ -38,8 +44,7 @@ def fit_clusters(
     scores a new image by the share of its neighbours in each cluster.
     """
     count, classes = membership.shape
-    if count <= max(classes + 1, _NEIGHBOURS):
-        raise UserError(f"{count} images are too few to cluster. Raise --train_size.")
+    _need_images(count, 1 + max(classes + 1, _NEIGHBOURS))
     pca = PCA(min(_COMPONENTS, *features.shape), random_state=0).fit(features)
     index = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(pca.transform(features))
     graph = index.kneighbors_graph()

@@ -9,6 +9,7 @@ import scipy.ndimage
 from sklearn.decomposition import PCA
 
 import data
+from capsules.outputs import Role
 from experiments.cli.errors import UserError
 from experiments.families.registry import FAMILIES
 from experiments.probing.streaming import Extractor
@@ -32,6 +33,8 @@ def features_of(name: str, run: Run, source: data.Source, codes: CodeCache) -> F
         return Features(lambda split: _principal_pixels(split, name == "centred_pixels"), "scale")
     family = run.config.family
     if name in family.controls:
+        if name in run.model.names_of(Role.CODE):
+            return Features(lambda _: lambda split: codes(split)[name], "scale")
         return Features(functools.partial(family.control, name, run.model), "scale")
     if owner := next((other for other in FAMILIES if name in other.controls), None):
         flags = f"--mode={next(iter(owner.modes))} --preset={owner.presets[0]}"

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from experiments.cli.errors import UserError
 from experiments.families.scae import Stacked
+from experiments.probing import plots, probes
 from experiments.runs.folders import write_config
 from experiments.runs.logs import read_scalars
 from experiments.scoring.classifiers import Classifier
@@ -99,3 +101,18 @@ def test_kmeans_uses_labels_only_as_names():
     mostly_wrong = np.where(rng.random(900) < 0.7, rng.integers(0, 3, 900), names)
     score = Classifier("kmeans").fit(points[:800], mostly_wrong[:800], 3)
     np.testing.assert_array_equal(score(points[800:]).argmax(axis=1), names[800:])
+
+
+def test_kmeans_refuses_fewer_images_than_classes():
+    with pytest.raises(UserError, match="2 images are too few"):
+        Classifier("kmeans").fit(np.eye(2), np.array([[0, 1], [2, 3]]), 4)
+
+
+def test_wins_are_counted_for_each_object_and_many_columns_keep_their_names():
+    outputs = {"latent": np.eye(130)[[5, 5, 128], :, None]}
+    counts = probes.wins_by_class(outputs, np.array([[0, 1], [1, 2], [2, 0]]), 3)
+    assert counts[:, [5, 128]].tolist() == [[1, 1], [2, 0], [1, 1]] and counts.sum() == 6
+    names = [str(129 - column) for column in range(130)]
+    axes = plots.count_matrix(counts, "", ("class", "abc"), ("capsule", names)).axes[0]
+    shown = [label.get_text() for label in axes.get_xticklabels()]
+    assert shown == [names[place] for place in axes.get_xticks()] and 40 < len(shown) <= 64

@@ -8,7 +8,6 @@ from experiments.families.family import Family, Mode, Preset, Settings, Stopwatc
 
 if TYPE_CHECKING:
     import data
-    from experiments.probing.streaming import Extractor
     from experiments.probing.subject import Subject
 
 # The configuration that Kosiorek and others released for MNIST.
@@ -56,11 +55,6 @@ class Stacked(Family):
             strides.append(2 if can_halve else 1)
             side = halved if can_halve else side - 2
         return {"conv_strides": strides}
-
-    def control(self, name: str, model: Any, training: data.Split) -> Extractor:
-        from experiments.probing import streaming
-
-        return lambda split: streaming.encode(model, split, [name])[name]
 
     def draw(self, subject: Subject, folder: str) -> dict[str, Any]:
         from experiments.families.scae.figures import draw_run

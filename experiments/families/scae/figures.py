@@ -59,9 +59,7 @@ def _draw_classes(subject: Subject, folder: str) -> None:
     labels, names = subject.stored.labels, subject.source.class_names
     if labels is None or names is None:
         return
-    counts = np.zeros((len(names), subject.model.hparams.num_objects), int)
-    for objects in labels.reshape(len(labels), -1).T:
-        np.add.at(counts, (objects, probes.top_capsule(subject.outputs)), 1)
+    counts = probes.wins_by_class(subject.outputs, labels, len(names))
     order = np.argsort(counts.argmax(axis=0), kind="stable")
     figure = plots.count_matrix(
         counts[:, order],
@@ -69,7 +67,4 @@ def _draw_classes(subject: Subject, folder: str) -> None:
         ("class", names),
         ("the most present capsule, sorted by its commonest class", [str(k) for k in order]),
     )
-    # Sorted, the columns need their numbers however many they are.
-    figure.axes[0].set_xticks(range(len(order)), order, size=6 if len(order) > 30 else None)
-    figure.axes[0].set_aspect("auto")
     plots.save(figure, folder, "classes_by_capsule.png")
