@@ -266,6 +266,11 @@ def scae_tables(results):
         rows = (_find(results["curve"], step=step, classifier=kind) for step in steps)
         curve.append([name, *(_per_cent(row, 1) for row in rows)])
 
+    others = [["Run", *scores[0][1:]]]
+    for name, found in results["other_runs"].items():
+        rows = (_find(found, features="latent", protocol=p, classifier=c) for p, c in columns)
+        others.append([name, *map(accuracy_cell, rows)])
+
     keys = ("latent_logistic", "latent_kmeans", "mass_kmeans")
     trials = [["Variant", "Steps", "Linear", "k-means", "k-means of `mass`", "Capsules in use"]]
     for name, runs in results["sparsity"].items():
@@ -287,4 +292,4 @@ def scae_tables(results):
     speed = [["Form", "Seconds", "Times as fast"]]
     forms = results["speed"]["scae"]
     speed += [[k, f"{v:.3f}", f"{forms['plain, every pixel'] / v:.1f}"] for k, v in forms.items()]
-    return scores, curve, trials, points, speed
+    return scores, curve, others, trials, points, speed

@@ -23,7 +23,7 @@ class StackedHParams(CosineHParams):
 
     learning_rate: float = 0.002
     decay_rate: float = 0.03
-    decay_steps: int = 40_000
+    decay_steps: int = 16_000
     warmup_steps: int = dataclasses.field(default=200, metadata={"least": 0})
 
     conv_channels: tuple[int, ...] = (32, 48, 48, 48)

@@ -30,7 +30,7 @@ _AUTHORS = {
 }
 _TINY = {"conv_channels": (16, 32, 32, 32), "num_parts": 12, "num_objects": 24, "set_blocks": 0}
 _PRESETS = {
-    "small": small({}, max_steps=40_000, save_step=4000, spans_run=True),
+    "small": small({}, max_steps=16_000, save_step=2000, spans_run=True),
     "paper": Preset(_AUTHORS, 128, 300_000, 1000, optimizer="rmsprop"),
     "tiny": tiny(_TINY | {"learning_rate": 0.004}, max_steps=1500, save_step=500, spans_run=True),
 }
