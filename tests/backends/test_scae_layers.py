@@ -148,6 +148,7 @@ def test_the_image_likelihood_and_the_picture(implementation):
             close(pictures[b, row, column], means[w.argmax()], atol=1e-5)
     close(excess(layer, parts, images), -expected - 6 * 7 * 2 * FLOOR, 1e-5)
     assert set(owners.ravel()) == {-1, 0, 1, 2}
+    assert pytest.approx(1470.3, abs=0.05) == 1600 * FLOOR
 
 
 def test_a_pixels_density_integrates_to_one():
