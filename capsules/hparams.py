@@ -147,12 +147,19 @@ class CapsuleHParams(MaskedHParams):
     start_at_mean: bool = False
     loss_type: str = "margin"
     balance_factor: float = 0.005
+    warmup_steps: int = dataclasses.field(default=0, metadata={"least": 0})
 
     implementation: str = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._fill_in_band()
+
+    def schedule(self) -> keras.optimizers.schedules.LearningRateSchedule:
+        """Upstream's, after any warm-up."""
+        return FlooredDecay(
+            self.learning_rate, self.decay_steps, self.decay_rate, warmup_steps=self.warmup_steps
+        )
 
     def _fill_in_band(self) -> None:
         """The band suits the number of capsules, unless it is given or auto_band is false."""

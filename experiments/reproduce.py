@@ -11,7 +11,13 @@ from experiments.research.series import CONDITIONS, SIZES, Series
 
 COMMAND = Command("reproduce", __doc__)
 _flag, _count = COMMAND.flag, COMMAND.count_flag
-_flag(flags.DEFINE_enum, "preset", "small", SIZES, "The size of the models and of their runs.")
+_flag(
+    flags.DEFINE_enum,
+    "preset",
+    "small",
+    [*SIZES, "long"],
+    "The size of the models and of their runs. Only sparse and dense have long.",
+)
 _flag(flags.DEFINE_list, "seeds", "0", "One run of each condition for each of these.")
 _flag(flags.DEFINE_multi_string, "modes", None, f"By default {','.join(CONDITIONS)}.")
 _flag(flags.DEFINE_enum, "dataset", None, ["mnist", "mnist_sample"], "By default as in train.")
@@ -28,7 +34,7 @@ def main(flags: Flags) -> None:
     from experiments.research.reproduction import reproduce
 
     series = filled(Series, flags, seeds=chosen_seeds(flags))
-    reproduce(series, chosen(flags, "modes", CONDITIONS) or CONDITIONS, flags.download)
+    reproduce(series, series.conditions(chosen(flags, "modes", CONDITIONS)), flags.download)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ _flag(
     None,
     PRESETS,
     "The model's size and the run's length; by default the mode's first. On two cores, paper "
-    "takes most of a day, small under two hours and tiny about a minute.",
+    "takes most of a day, long (for sparse and dense) a few hours, small under two hours and "
+    "tiny about a minute.",
 )
 for _name, _help in SETTING_FLAGS.items():
     _flag(flags.DEFINE_string, _name, None, _help)

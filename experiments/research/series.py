@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from experiments.families.registry import default_preset, family_for
 from experiments.training.request import Request
 
 CONDITIONS = ("sparse", "dense", "supcaps", "cnn")  # The paper's four.
@@ -19,6 +20,12 @@ class Series:
     train_size: int | None
     test_size: int | None
     output: str | None
+
+    def conditions(self, asked: Sequence[str]) -> Sequence[str]:
+        """Those asked for, which are checked before any trains, or all that have the preset."""
+        for mode in asked:
+            family_for(mode, self.preset)
+        return asked or [m for m in CONDITIONS if default_preset(m, self.preset) == self.preset]
 
     def request(self, mode: str, seed: int) -> Request:
         return Request(

@@ -50,6 +50,19 @@ def test_the_faithful_presets_keep_upstreams_start(preset):
     hparams = planned(*flags, "--hparams_override=num_latent_layers=2").config.hparams
     names = ("start_at_mean", "learning_rate", "decay_steps", "mask_gamma", "target_min_freq")
     assert [hparams[name] for name in names] == [False, 0.001, 2000, 12, 0.03]
+    assert hparams["warmup_steps"] == 0
+
+
+@pytest.mark.parametrize("mode", ["sparse", "dense"])
+def test_long_leaves_the_paper_only_in_width_and_schedule(mode):
+    flags = [f"--mode={mode}", "--dataset=mnist_sample"]
+    paper, long = (planned(*flags, f"--preset={name}").config for name in ("paper", "long"))
+    assert {name for name, value in paper.hparams.items() if long.hparams[name] != value} == {
+        *("conv_channels", "num_prime_capsules"),
+        *("learning_rate", "warmup_steps", "decay_rate", "decay_steps"),
+    }
+    assert long.hparams["decay_steps"] == long.max_steps
+    assert (long.preprocessing, long.optimizer) == (paper.preprocessing, paper.optimizer)
 
 
 @pytest.mark.parametrize(

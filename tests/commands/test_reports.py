@@ -11,6 +11,7 @@ import capsules
 from experiments.families.registry import family_of
 from experiments.reporting import gallery
 from experiments.reporting.page import write_report
+from experiments.research import reproduction
 from experiments.scoring import evaluation
 from experiments.speed import backends, timings
 from experiments.speed.memory import peak_gigabytes
@@ -43,6 +44,17 @@ def test_reproduce_writes_its_report_and_then_has_nothing_to_do(run, monkeypatch
     command("reproduce", *flags)
     assert (folder / "report.html").read_text() == page
     assert "--seeds" in refusal("reproduce", "--seeds=one")
+
+
+def test_reproduce_takes_only_the_conditions_that_have_its_preset(monkeypatch):
+    flags = ["--dataset=mnist_sample", "--max_steps=1"]
+    assert "cnn has no" in refusal("reproduce", *flags, "--preset=long", "--modes=sparse,cnn")
+    assert not Path("runs").exists()
+    taken = []
+    monkeypatch.setattr(reproduction, "reproduce", lambda _, modes, __: taken.append(modes))
+    for preset in ("long", "small"):
+        command("reproduce", *flags, f"--preset={preset}")
+    assert taken == [["sparse", "dense"], ["sparse", "dense", "supcaps", "cnn"]]
 
 
 def test_figures_take_their_sizes_from_the_model():

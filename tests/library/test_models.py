@@ -156,6 +156,17 @@ def test_the_rate_decays_smoothly_to_its_floor():
     np.testing.assert_allclose([rate(1000), rate(10**7)], [0.001 * 0.96**0.5, 1e-6], 1e-6)
 
 
+def test_the_rate_warms_up_evenly_and_a_saved_optimizer_keeps_that():
+    settings = {"learning_rate": 0.005, "decay_rate": 0.5, "decay_steps": 1, "warmup_steps": 3}
+    optimizer = capsules.SparseCaps(**settings).hparams.adam()
+    optimizer, rates = keras.optimizers.deserialize(keras.optimizers.serialize(optimizer)), []
+    for step in range(5):
+        optimizer.iterations.assign(step)
+        rates.append(float(optimizer.learning_rate))
+    shares = np.array([0.25, 0.5, 0.75, 1, 1])
+    np.testing.assert_allclose(rates, 0.005 * 0.5 ** np.arange(5) * shares, 1e-6)
+
+
 @pytest.mark.parametrize(
     ("use", "cause"),
     [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from experiments.families.family import Family, Mode, Settings, paper, small, tiny
+from experiments.families.family import Family, Mode, Preset, Settings, paper, small, tiny
 
 if TYPE_CHECKING:
     import data
@@ -28,6 +28,20 @@ _PRESETS = {
         }
     ),
 }
+# The paper's method. Its width and schedule were chosen on held-out training digits.
+_LONG = Preset(
+    {
+        "conv_channels": 64,
+        "num_prime_capsules": 4,
+        "learning_rate": 0.005,
+        "decay_rate": 0.03,
+        "warmup_steps": 500,  # Or the dense decoder saturates at once, and draws only black.
+    },
+    batch_size=64,
+    max_steps=60_000,
+    save_step=1000,
+    spans_run=True,
+)
 # Under upstream's weight, reconstruction outweighs the margin loss for all of a short run.
 _SUPERVISED_SMALL = _SMALL | {"balance_factor": 0.0005, "learning_rate": 0.003, "decay_rate": 0.1}
 
@@ -36,8 +50,8 @@ class Sparse(Family):
     model = "SparseCaps"
     summary = "The paper's capsules: with its mask, without it, and with labels."
     modes = {
-        "sparse": Mode(_PRESETS),
-        "dense": Mode(_PRESETS, DENSE),
+        "sparse": Mode(_PRESETS | {"long": _LONG}),
+        "dense": Mode(_PRESETS | {"long": _LONG}, DENSE),
         "supcaps": Mode(
             _PRESETS | {"small": small(_SUPERVISED_SMALL, spans_run=True)},
             {"mask_type": "label", "boosting": False, "unsupervised": False},
