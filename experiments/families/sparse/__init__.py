@@ -35,7 +35,7 @@ _LONG = Preset(
         "num_prime_capsules": 4,
         "learning_rate": 0.005,
         "decay_rate": 0.03,
-        "warmup_steps": 500,  # Or the dense decoder saturates at once, and draws only black.
+        "warmup_steps": 500,  # Or the dense model can stall at the loss of a black picture.
     },
     batch_size=64,
     max_steps=60_000,
