@@ -85,12 +85,13 @@ def studies_table(rows):
 def headline_cells(rows, framed_rows):
     """The README's figures for seed 0, without its first column and its published row."""
 
-    def line(rows, mode, features):
+    def line(rows, mode, features, **others):
         wanted = {
             "mode": mode,
             "features": features,
             "classifier": "svm",
             "train_size": 60_000,
+            **others,
         }
         found = {
             r["protocol"]: r["accuracy"]
@@ -103,7 +104,7 @@ def headline_cells(rows, framed_rows):
         ]
 
     return [
-        *(line(rows, mode, "latent") for mode in ("sparse", "dense")),
+        *(line(rows, mode, "latent", preset="small") for mode in ("sparse", "dense")),
         line(framed_rows, "sparse", "latent"),
         *(line(rows, "sparse", control) for control in ("pixels", "centred_pixels")),
     ]

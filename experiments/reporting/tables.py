@@ -37,6 +37,8 @@ def _grouped(rows: Sequence[Row]) -> dict[tuple, dict[str, Row]]:
 
 
 def _name(row: Row) -> str:
+    if row["features"] == "untrained":
+        return f"control: {_CONTROLS['untrained']}, {row['preset']}"
     if row["features"] in _CONTROLS:
         return f"control: {_CONTROLS[row['features']]}"
     return f"{row['mode']}, {row['preset']}, {_CLASSIFIERS[row['classifier']]}"

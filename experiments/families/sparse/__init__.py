@@ -38,7 +38,7 @@ _LONG = Preset(
         "warmup_steps": 500,  # Or the dense model can stall at the loss of a black picture.
     },
     batch_size=64,
-    max_steps=60_000,
+    max_steps=30_000,
     save_step=1000,
     spans_run=True,
 )
