@@ -23,8 +23,8 @@ from experiments.reporting.tables import Table, aligned, differences
 from experiments.runs.choices import ImageChoice, RunChoice
 from experiments.runs.images import open_images
 from experiments.runs.run import Run, job_of
-from experiments.scoring.evaluation import Row
 from experiments.scoring.protocols import Protocols, Sampling, Task
+from experiments.scoring.result import Row
 from experiments.storage import files, outputs
 
 _ROWS, _PICTURE = "attack.json", "accuracy_by_epsilon.png"

@@ -13,7 +13,7 @@ from capsules.base import ImageModel
 from experiments.attacks import methods
 from experiments.attacks.methods import Victim
 from experiments.probing import streaming
-from experiments.scoring.evaluation import OWN_CLASSIFIER, Row
+from experiments.scoring.result import OWN_CLASSIFIER, Row
 
 ATTACKS = {"noise": "Noise", "fgsm": "FGSM", "pgd": "PGD", "transfer": "Transfer", "worst": "Worst"}
 # Any image can become any other, so an attack that works leaves no answer right.

@@ -14,8 +14,9 @@ from experiments.runs.choices import ImageChoice, RunChoice
 from experiments.runs.images import open_images
 from experiments.runs.run import Run, job_of
 from experiments.scoring.classifiers import Classifier
-from experiments.scoring.evaluation import Evaluator, Result, Row, ensembles
+from experiments.scoring.evaluation import Evaluator, ensembles
 from experiments.scoring.protocols import Protocols, Sampling
+from experiments.scoring.result import Result, Row
 from experiments.storage import files, outputs
 
 

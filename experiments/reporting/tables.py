@@ -5,8 +5,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from experiments.scoring.evaluation import Row
 from experiments.scoring.protocols import MNIST_PROTOCOLS
+from experiments.scoring.result import Row
 
 Table = list[list[str]]
 

@@ -16,8 +16,9 @@ from experiments.research.variants import Variant
 from experiments.runs.images import open_images
 from experiments.runs.run import Run
 from experiments.scoring.classifiers import Classifier
-from experiments.scoring.evaluation import Evaluator, Row
+from experiments.scoring.evaluation import Evaluator
 from experiments.scoring.protocols import Protocols, Sampling, can_transform
+from experiments.scoring.result import Row
 from experiments.storage import files, outputs
 from experiments.training.planning import plan_run
 from experiments.training.request import Request

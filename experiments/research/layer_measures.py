@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from capsules import SparseCaps, length, reconstruction_loss
 from experiments.probing import probes, streaming
-from experiments.scoring.evaluation import Row
+from experiments.scoring.result import Row
 
 
 def routing_entropy(coupling: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,8 +10,9 @@ from experiments.runs.folders import RUNS_ROOT
 from experiments.runs.images import open_images
 from experiments.runs.run import Run
 from experiments.scoring.classifiers import Classifier
-from experiments.scoring.evaluation import Evaluator, Row
+from experiments.scoring.evaluation import Evaluator
 from experiments.scoring.protocols import MNIST_PROTOCOLS, Protocols, Sampling
+from experiments.scoring.result import Row
 from experiments.storage import files, outputs
 from experiments.training.trainer import trained
 

@@ -12,8 +12,8 @@ from experiments.probing import plots
 from experiments.reporting.tables import Table
 from experiments.research.studies import Study
 from experiments.research.variants import spelled
-from experiments.scoring.evaluation import Row
 from experiments.scoring.protocols import GENERATED, MNIST_PROTOCOLS
+from experiments.scoring.result import Row
 
 _ERROR = "Error"
 _LAYER_COLUMNS = {

@@ -12,8 +12,8 @@ from experiments.cli.errors import UserError
 from experiments.probing import probes, streaming
 from experiments.runs.config import RunConfig
 from experiments.scoring.classifiers import Classifier
-from experiments.scoring.evaluation import Result
 from experiments.scoring.protocols import Protocols, Sampling, Task
+from experiments.scoring.result import Result
 
 _MOST_CLASSES = 100  # With more, so few labels say nothing.
 

@@ -1,0 +1,177 @@
+"""Trains a preset of the paper's model on MNIST under any Keras backend, and scores its codes.
+
+    KERAS_BACKEND=jax python -m tools.train_preset FOLDER --mode=sparse --preset=paper
+
+It is for an accelerator that TensorFlow cannot use. The batches, the protocols and the SVM are
+those of the commands. A new FOLDER gets `rows.json`, as from `svm_eval`, `curve.json` and
+`model.keras`. Unlike `train`, it cannot resume.
+"""
+
+import argparse
+import collections
+import dataclasses
+import importlib
+import json
+import multiprocessing
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import capsules
+import data
+from experiments.families.sparse import Sparse
+from experiments.probing import streaming
+from experiments.scoring.classifiers import Classifier
+from experiments.scoring.protocols import Protocols, Task
+from experiments.scoring.result import OWN_CLASSIFIER, Result, Row
+
+_CLASSES = 10
+_STEPS_AT_ONCE = 50  # The steps between boosts, which an accelerator can take without Python.
+
+
+def _ahead(batches: Iterator[dict]) -> Iterator[dict]:
+    """The same batches, made while the accelerator works."""
+    maker = ThreadPoolExecutor(1)
+    queue = collections.deque(maker.submit(next, batches) for _ in range(_STEPS_AT_ONCE))
+    while True:
+        queue.append(maker.submit(next, batches))
+        yield queue.popleft().result()
+
+
+def _svm_scores(svm: Classifier, fit: np.ndarray, labels: Any, scored: np.ndarray) -> np.ndarray:
+    return svm.fit(fit.reshape(len(fit), -1), labels, _CLASSES)(scored.reshape(len(scored), -1))
+
+
+class Scoring:
+    """Encodes the images at once, and fits the SVMs in other processes while training goes on."""
+
+    def __init__(self, model: capsules.SparseCaps, provenance: Row) -> None:
+        self._model, self._provenance = model, provenance
+        self._pool = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+        self._images: dict[str, np.ndarray] = {}
+        self._pending: list[tuple[Task, Future, Row]] = []
+        self.rows: list[Row] = []
+
+    def _outputs(self, split: data.Split, names: list[str]) -> streaming.Outputs:
+        if split.fingerprint not in self._images:  # Warping them is slower than encoding.
+            self._images[split.fingerprint] = np.concatenate(list(split.batches(2048)))
+        return streaming.activations(self._model, self._images[split.fingerprint], names)
+
+    def start(self, task: Task, step: int) -> None:
+        """At step 0, it is the untrained control."""
+        svm = Classifier(gamma=Sparse().svm_gamma(self._model) if step else "scale")
+        fit = self._outputs(task.fit.split, ["latent"])["latent"]
+        scored = self._outputs(task.scored.split, ["latent", "scores", "error"])
+        run = self._provenance | {"step": step}
+        details = {
+            "features": "latent" if step else "untrained",
+            "classifier": svm.name,
+            "classifier_settings": svm.settings(),
+            "train_set": task.fit.name,
+            "train_size": len(fit),
+        }
+        if step:
+            details["reconstruction_error"] = round(float(scored["error"].mean()), 4)
+        scores = self._pool.submit(_svm_scores, svm, fit, task.fit.split.labels, scored["latent"])
+        self._pending.append((task, scores, details | run))
+        if step and self._model.can_classify:
+            own = {"features": "scores", "classifier": OWN_CLASSIFIER} | run
+            self.rows.append(Result(task, scored["scores"], own).row())
+
+    def collect(self, path: Path, wait: bool) -> None:
+        """Writes each row as its SVM ends."""
+        while self._pending and (wait or self._pending[0][1].done()):
+            task, scores, details = self._pending.pop(0)
+            self.rows.append(Result(task, scores.result(), details).row())
+            path.write_text(json.dumps(self.rows, indent=2))
+
+
+def train(flags: argparse.Namespace) -> None:
+    mode = Sparse.modes[flags.mode]
+    preset = mode.presets[flags.preset]
+    steps, batch_size = flags.steps or preset.max_steps, flags.batch_size or preset.batch_size
+    every = flags.score_every or steps
+    if steps % flags.log_every or every % flags.log_every or flags.log_every % _STEPS_AT_ONCE:
+        raise SystemExit(
+            f"--log_every must divide --steps and --score_every, and {_STEPS_AT_ONCE} divide it."
+        )
+    settings = preset.hparams | mode.hparams | ({"decay_steps": steps} if preset.spans_run else {})
+    settings |= {mode.classes_setting: _CLASSES} if mode.classes_setting else {}
+    source = data.load(flags.dataset, flags.data_dir, validate=flags.validate, seed=flags.seed)
+    preprocessing = data.Preprocessing.for_source(source)
+    protocols = Protocols(source, preprocessing, allow_real=False)
+    tasks = [protocols.task(name) for name in flags.protocol.split(",")]
+    flags.folder.mkdir(parents=True)
+
+    keras.utils.set_random_seed(flags.seed)
+    model = capsules.SparseCaps(**settings | flags.settings)
+    model.build((None, *preprocessing.input_shape))
+    model.compile(steps_per_execution=_STEPS_AT_ONCE)
+    backend = importlib.import_module(keras.backend.backend())
+    run = {"mode": flags.mode, "preset": flags.preset, "seed": flags.seed}
+    provenance = run | {
+        "run": flags.folder.name,
+        "backend": f"{backend.__name__} {backend.__version__}",
+        "trained_on": source.description,
+        "run_settings": run
+        | {"batch_size": batch_size, "validate": flags.validate}
+        | dataclasses.asdict(model.hparams),
+    }
+    scoring, curve, began = Scoring(model, provenance), [], time.monotonic()
+    if flags.untrained:
+        for task in tasks:
+            scoring.start(task, 0)
+
+    def after_epoch(epoch: int, logs: dict[str, float]) -> None:
+        step = (epoch + 1) * flags.log_every
+        mask = model.sparse_mask
+        state = {name: getattr(mask, name).numpy().tolist() for name in ("frequency", "boost")}
+        curve.append({"step": step, "seconds": time.monotonic() - began, **logs, **state})
+        (flags.folder / "curve.json").write_text(json.dumps(curve))
+        print(f"step {step}: loss {logs['loss']:.3f}", flush=True)
+        if step % every == 0 and step < steps:
+            scoring.start(tasks[0], step)
+        scoring.collect(flags.folder / "rows.json", wait=False)
+
+    stream = data.training_arrays(
+        source.train, preprocessing, batch_size=batch_size, seed=flags.seed
+    )
+    model.fit(
+        _ahead(stream),
+        epochs=steps // flags.log_every,
+        steps_per_epoch=flags.log_every,
+        shuffle=False,
+        verbose=0,
+        callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=after_epoch)],
+    )
+    for task in tasks:
+        scoring.start(task, steps)
+    model.intake = capsules.Intake.like(preprocessing, backdrop=source.reading.ground)
+    model.save(flags.folder / "model.keras")
+    scoring.collect(flags.folder / "rows.json", wait=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--mode", choices=Sparse.modes, default="sparse")
+    parser.add_argument("--preset", choices=Sparse().presets, default="paper")
+    parser.add_argument("--dataset", choices=("mnist", "mnist_sample"), default="mnist")
+    parser.add_argument("--data_dir")
+    parser.add_argument("--validate", action="store_true", help="Score held-out training digits.")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=int, help="By default the preset's.")
+    parser.add_argument("--batch_size", type=int, help="By default the preset's.")
+    parser.add_argument("--settings", type=json.loads, default={}, help="Of SparseCaps, as JSON.")
+    parser.add_argument("--protocol", default="paper,mnist", help="To score at the end.")
+    parser.add_argument("--score_every", type=int, help="Steps between scores under the first.")
+    parser.add_argument("--log_every", type=int, default=500, help="Steps between curve points.")
+    parser.add_argument("--untrained", action="store_true", help="Score the starting weights too.")
+    train(parser.parse_args())
