@@ -19,7 +19,7 @@ def _batch_mean(x: Tensor) -> Tensor:
 
 def entropy(v: Tensor) -> Tensor:
     """H, in nats, of v / Σv along the last axis."""
-    shares = v / (ops.sum(v, axis=-1, keepdims=True) + 1e-8)
+    shares = ops.divide(v, ops.sum(v, axis=-1, keepdims=True) + 1e-8)
     return -ops.sum(shares * ops.log(ops.maximum(shares, 1e-30)), axis=-1)
 
 

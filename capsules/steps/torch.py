@@ -6,9 +6,17 @@ from typing import Any
 import keras
 import torch
 
-from capsules.inputs.batches import Tensors
+from capsules.inputs.batches import Tensors, unpack
 
 _OWN_OPTIMIZERS = "keras.src.backend.torch.optimizers"
+
+
+def _on_device(data: Any) -> Tensors:
+    """Keras leaves the batches of a `DataLoader` on the CPU."""
+    return {
+        name: keras.ops.convert_to_tensor(value) if torch.is_tensor(value) else value
+        for name, value in unpack(data).items()
+    }
 
 
 class Steps(keras.Model):
@@ -32,7 +40,7 @@ class Steps(keras.Model):
         return keras.tree.map_structure(made_public, super().get_compile_config())
 
     def train_step(self, data: Any) -> Tensors:
-        batch = self._checked(data)
+        batch = self._checked(_on_device(data))
         # Among several processes, only a call through Keras's wrapper shares the gradients.
         losses, outputs = self._measure(batch, training=True, through=self.ddp_model)
         self.zero_grad()
@@ -43,7 +51,7 @@ class Steps(keras.Model):
             return self._track(self._with_class_weights(batch), losses, outputs)
 
     def test_step(self, data: Any) -> Tensors:
-        batch = self._checked(data)
+        batch = self._checked(_on_device(data))
         return self._track(batch, *self._measure(batch, training=False))
 
     def predict_step(self, data: Any) -> Tensors:
