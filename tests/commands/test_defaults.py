@@ -58,9 +58,12 @@ def test_long_leaves_the_paper_only_in_width_and_schedule(mode):
     flags = [f"--mode={mode}", "--dataset=mnist_sample"]
     paper, long = (planned(*flags, f"--preset={name}").config for name in ("paper", "long"))
     assert {name for name, value in paper.hparams.items() if long.hparams[name] != value} == {
-        *("conv_channels", "num_prime_capsules"),
-        *("learning_rate", "warmup_steps", "decay_rate", "decay_steps"),
+        *("conv_channels", "num_prime_capsules", "num_latent_capsules"),
+        *("target_min_freq", "target_max_freq"),
+        *("learning_rate", "decay_rate", "decay_steps"),
     }
+    for edge in ("target_min_freq", "target_max_freq"):  # The same, as a share of an even split.
+        assert long.hparams[edge] * 10 == pytest.approx(paper.hparams[edge] * 16)
     assert long.hparams["decay_steps"] == long.max_steps
     assert (long.preprocessing, long.optimizer) == (paper.preprocessing, paper.optimizer)
 

@@ -33,12 +33,12 @@ _LONG = Preset(
     {
         "conv_channels": 64,
         "num_prime_capsules": 4,
-        "learning_rate": 0.005,
+        "num_latent_capsules": 10,  # 16 come to take turns in a long run, and score less.
+        "learning_rate": 0.004,
         "decay_rate": 0.03,
-        "warmup_steps": 500,  # Or the dense model can stall at the loss of a black picture.
     },
     batch_size=64,
-    max_steps=30_000,
+    max_steps=40_000,
     save_step=1000,
     spans_run=True,
 )
