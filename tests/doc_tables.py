@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.reporting.tables import Row, Table, accuracy_cell
+from experiments.reporting.tables import Row, Table, accuracy_cell, all_tables
 
 _CONTROLS = {
     "framed_pixels": "control: pixels, PCA-chosen views",
@@ -46,16 +46,26 @@ def framed_tables(results: dict[str, Any]) -> dict[str, Table]:
     }
 
 
-def paper_size_table(rows):
-    table = [["Features", "Steps", "Minutes", "Labels", "paper", "Transformed error"]]
-    for row in rows:
-        scores = [f"{row['train_size']:,}", accuracy_cell(row)]
-        if row["features"] == "latent":
-            run = [f"{row['step']:,}", f"{row['training_seconds'] / 60:.0f}"]
-            table.append(["sparse", *run, *scores, f"{row['reconstruction_error']:.2f}"])
-        else:
-            table.append([f"control: {row['features'].replace('_', ' ')}", "–", "–", *scores, "–"])
-    return table
+def _paper_size_curve(results):
+    last = _find(results["rows"], mode="sparse", preset="paper", protocol="paper")
+    rows, boosting = [*results["paper_size"], last], results["paper_size_boosting"]
+    assert [row["step"] for row in rows] == [point["step"] for point in boosting]
+    return [
+        ["Step", *(f"{row['step']:,}" for row in rows)],
+        ["Accuracy under `paper`", *map(_per_cent, rows)],
+        ["Transformed error", *(f"{row['reconstruction_error']:.2f}" for row in rows)],
+        ["Largest boost", *(str(point["boost"][1]) for point in boosting)],
+    ]
+
+
+def results_tables(results):
+    rows = [
+        row | {"preset": f"{row['preset']} (JAX, GPU)"} if "backend" in row else row
+        for row in results["rows"]
+    ]
+    made = all_tables(results | {"rows": rows})
+    titles = ("Accuracy", "Reconstruction error", "Consistent moves", "Drawn changes")
+    return {title: made[title] for title in titles} | {"Curve": _paper_size_curve(results)}
 
 
 def tiny_table(rows):

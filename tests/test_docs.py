@@ -13,7 +13,6 @@ from tabulate import tabulate
 
 import capsules
 from experiments.attacks import report
-from experiments.reporting import tables
 from tests import doc_tables
 from tests.sample_files import ROOT
 
@@ -127,12 +126,8 @@ def assert_shown(name, *expected):
 
 def test_the_results_are_the_measured_rows():
     results = measured("results")
-    made = tables.all_tables(results)
-    assert_shown("results", *(made[title] for title in ("Accuracy", "Reconstruction error")))
+    assert_shown("results", *doc_tables.results_tables(results).values())
     assert_shown("results", doc_tables.tiny_table(results["tiny"]))
-    rows = results["paper_size"]
-    assert {(row["preset"], row["protocol"]) for row in rows} == {("paper", "paper")}
-    assert_shown("results", doc_tables.paper_size_table(rows))
 
 
 def test_the_headlines_are_the_measured_rows():
