@@ -3,8 +3,8 @@
     KERAS_BACKEND=jax python -m tools.train_preset FOLDER --mode=sparse --preset=paper
 
 It is for an accelerator that TensorFlow cannot use. The batches, the protocols and the SVM are
-those of the commands. A new FOLDER gets `rows.json`, as from `svm_eval`, `curve.json` and
-`model.keras`. Unlike `train`, it cannot resume.
+those of the commands, but the warped digits are always generated. A new FOLDER gets `model.keras`,
+`curve.json`, and `rows.json` as from `svm_eval`. Unlike `train`, it cannot resume.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import collections
 import dataclasses
 import importlib
 import json
+import math
 import multiprocessing
 import time
 from collections.abc import Iterator
@@ -27,10 +28,11 @@ import data
 from experiments.families.sparse import Sparse
 from experiments.probing import streaming
 from experiments.scoring.classifiers import Classifier
-from experiments.scoring.protocols import Protocols, Task
+from experiments.scoring.protocols import MNIST_PROTOCOLS, Protocols, Task
 from experiments.scoring.result import OWN_CLASSIFIER, Result, Row
 
 _CLASSES = 10
+_LOGGED_EVERY = 500
 _STEPS_AT_ONCE = 50  # The steps between boosts, which an accelerator can take without Python.
 
 
@@ -62,12 +64,13 @@ class Scoring:
             self._images[split.fingerprint] = np.concatenate(list(split.batches(2048)))
         return streaming.activations(self._model, self._images[split.fingerprint], names)
 
-    def start(self, task: Task, step: int) -> None:
+    def start(self, task: Task, step: int, seconds: float) -> None:
         """At step 0, it is the untrained control."""
         svm = Classifier(gamma=Sparse().svm_gamma(self._model) if step else "scale")
         fit = self._outputs(task.fit.split, ["latent"])["latent"]
-        scored = self._outputs(task.scored.split, ["latent", "scores", "error"])
-        run = self._provenance | {"step": step}
+        draws = step > 0 and self._model.can_decode
+        scored = self._outputs(task.scored.split, ["latent", "scores", *["error"] * draws])
+        run = self._provenance | {"step": step, "training_seconds": round(seconds)}
         details = {
             "features": "latent" if step else "untrained",
             "classifier": svm.name,
@@ -75,7 +78,7 @@ class Scoring:
             "train_set": task.fit.name,
             "train_size": len(fit),
         }
-        if step:
+        if draws:
             details["reconstruction_error"] = round(float(scored["error"].mean()), 4)
         scores = self._pool.submit(_svm_scores, svm, fit, task.fit.split.labels, scored["latent"])
         self._pending.append((task, scores, details | run))
@@ -92,21 +95,28 @@ class Scoring:
 
 
 def train(flags: argparse.Namespace) -> None:
-    mode = Sparse.modes[flags.mode]
+    mode, names = Sparse.modes[flags.mode], flags.protocol.split(",")
+    if flags.preset not in mode.presets:
+        raise SystemExit(f"--mode={flags.mode} has no --preset={flags.preset}.")
+    if not set(names) <= set(MNIST_PROTOCOLS):
+        raise SystemExit(f"--protocol takes some of {','.join(MNIST_PROTOCOLS)}.")
+    if any(flags.folder.glob("*")):
+        raise SystemExit(f"{flags.folder} is not empty. Choose another folder.")
     preset = mode.presets[flags.preset]
     steps, batch_size = flags.steps or preset.max_steps, flags.batch_size or preset.batch_size
     every = flags.score_every or steps
-    if steps % flags.log_every or every % flags.log_every or flags.log_every % _STEPS_AT_ONCE:
-        raise SystemExit(
-            f"--log_every must divide --steps and --score_every, and {_STEPS_AT_ONCE} divide it."
-        )
+    epoch_steps = math.gcd(_LOGGED_EVERY, steps, every)
+    if epoch_steps % _STEPS_AT_ONCE:
+        raise SystemExit(f"--steps and --score_every must be multiples of {_STEPS_AT_ONCE}.")
     settings = preset.hparams | mode.hparams | ({"decay_steps": steps} if preset.spans_run else {})
     settings |= {mode.classes_setting: _CLASSES} if mode.classes_setting else {}
     source = data.load(flags.dataset, flags.data_dir, validate=flags.validate, seed=flags.seed)
     preprocessing = data.Preprocessing.for_source(source)
+    given = dataclasses.asdict(capsules.SparseCaps.hparams_class(**settings | flags.settings))
+    settings |= Sparse().suited(given, flags.preset, preprocessing)
     protocols = Protocols(source, preprocessing, allow_real=False)
-    tasks = [protocols.task(name) for name in flags.protocol.split(",")]
-    flags.folder.mkdir(parents=True)
+    tasks = [protocols.task(name) for name in names]
+    flags.folder.mkdir(parents=True, exist_ok=True)
 
     keras.utils.set_random_seed(flags.seed)
     model = capsules.SparseCaps(**settings | flags.settings)
@@ -118,24 +128,28 @@ def train(flags: argparse.Namespace) -> None:
         "run": flags.folder.name,
         "backend": f"{backend.__name__} {backend.__version__}",
         "trained_on": source.description,
+        "notes": list(source.notes),
         "run_settings": run
         | {"batch_size": batch_size, "validate": flags.validate}
         | dataclasses.asdict(model.hparams),
     }
-    scoring, curve, began = Scoring(model, provenance), [], time.monotonic()
+    scoring, curve = Scoring(model, provenance), []
     if flags.untrained:
         for task in tasks:
-            scoring.start(task, 0)
+            scoring.start(task, 0, 0)
+    began = time.monotonic()
 
     def after_epoch(epoch: int, logs: dict[str, float]) -> None:
-        step = (epoch + 1) * flags.log_every
+        step = (epoch + 1) * epoch_steps
+        if not math.isfinite(logs["loss"]):
+            raise SystemExit(f"The loss is not finite by step {step}. Lower learning_rate.")
         mask = model.sparse_mask
         state = {name: getattr(mask, name).numpy().tolist() for name in ("frequency", "boost")}
         curve.append({"step": step, "seconds": time.monotonic() - began, **logs, **state})
         (flags.folder / "curve.json").write_text(json.dumps(curve))
         print(f"step {step}: loss {logs['loss']:.3f}", flush=True)
         if step % every == 0 and step < steps:
-            scoring.start(tasks[0], step)
+            scoring.start(tasks[0], step, curve[-1]["seconds"])
         scoring.collect(flags.folder / "rows.json", wait=False)
 
     stream = data.training_arrays(
@@ -143,16 +157,16 @@ def train(flags: argparse.Namespace) -> None:
     )
     model.fit(
         _ahead(stream),
-        epochs=steps // flags.log_every,
-        steps_per_epoch=flags.log_every,
+        epochs=steps // epoch_steps,
+        steps_per_epoch=epoch_steps,
         shuffle=False,
         verbose=0,
         callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=after_epoch)],
     )
-    for task in tasks:
-        scoring.start(task, steps)
     model.intake = capsules.Intake.like(preprocessing, backdrop=source.reading.ground)
     model.save(flags.folder / "model.keras")
+    for task in tasks:
+        scoring.start(task, steps, curve[-1]["seconds"])
     scoring.collect(flags.folder / "rows.json", wait=True)
 
 
@@ -172,6 +186,5 @@ if __name__ == "__main__":
     parser.add_argument("--settings", type=json.loads, default={}, help="Of SparseCaps, as JSON.")
     parser.add_argument("--protocol", default="paper,mnist", help="To score at the end.")
     parser.add_argument("--score_every", type=int, help="Steps between scores under the first.")
-    parser.add_argument("--log_every", type=int, default=500, help="Steps between curve points.")
     parser.add_argument("--untrained", action="store_true", help="Score the starting weights too.")
     train(parser.parse_args())
