@@ -15,12 +15,17 @@ $(INSTALLED): requirements.txt setup.py
 	touch $@
 
 demo: $(INSTALLED)
+	@echo "The paper's method, in a trained model that comes with the package:"
+	$(BIN)/python -m experiments.visualize --pretrained=sparse --dataset=mnist_sample --examples=500
+	$(BIN)/python -m experiments.svm_eval --pretrained=sparse --dataset=mnist_sample \
+		--protocol=mnist,paper,strict
+	@echo "A tiny model, trained here:"
 	$(BIN)/python -m experiments.train --mode=sparse --preset=tiny --dataset=mnist_sample \
 		--max_steps=2000 --save_step=500 --run_dir=$(DEMO)
 	$(BIN)/python -m experiments.visualize --run_dir=$(DEMO) --examples=500
 	$(BIN)/python -m experiments.svm_eval --run_dir=$(DEMO) --train_size=10000 \
 		--protocol=mnist,paper,strict
-	@echo "Beside it, the framed model that comes with the package:"
+	@echo "Beside them, the framed model that comes with the package:"
 	$(BIN)/python -m experiments.svm_eval --pretrained --dataset=mnist_sample --protocol=mnist,strict
 	@echo "Now try: $(BIN)/tensorboard --logdir $(DEMO)"
 

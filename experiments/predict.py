@@ -2,8 +2,8 @@
 
 It fits a classifier to the run's codes, saves it in the run, and writes a table of file, class,
 confidence and runner-up. Labels come from --labels, a CSV of file,class, or from class folders.
-None are needed by a run that has such a classifier, by a supervised run, or by --pretrained,
-which reads photographs of handwritten digits.
+None are needed by a run that has such a classifier, by a supervised run, or by a bare
+--pretrained, which reads photographs of handwritten digits.
 """
 
 from absl import flags

@@ -93,7 +93,7 @@ def studies_table(rows):
 
 
 def headline_cells(rows, framed_rows):
-    """The README's figures for seed 0, without its first column and its published row."""
+    """The README's figures for seed 0: those of its table, and last the framed model's."""
 
     def line(rows, mode, features, **others):
         wanted = {
@@ -114,9 +114,10 @@ def headline_cells(rows, framed_rows):
         ]
 
     return [
+        line(rows, "sparse", "latent", preset="long"),
         *(line(rows, mode, "latent", preset="small") for mode in ("sparse", "dense")),
-        line(framed_rows, "sparse", "latent"),
         *(line(rows, "sparse", control) for control in ("pixels", "centred_pixels")),
+        line(framed_rows, "sparse", "latent"),
     ]
 
 

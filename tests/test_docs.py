@@ -132,10 +132,11 @@ def test_the_results_are_the_measured_rows():
 
 def test_the_headlines_are_the_measured_rows():
     _, *ours, _ = tables_in("README.md")[0]
-    expected = doc_tables.headline_cells(
+    *expected, (ordinary, _, warped) = doc_tables.headline_cells(
         *(measured(n)["rows"] for n in ("results", "framed_results"))
     )
     assert [line[1:] for line in ours] == expected
+    assert f"{ordinary}% of those and {warped}% of" in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_the_framed_tables_are_the_measured_rows():

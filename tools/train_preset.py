@@ -71,7 +71,7 @@ class Scoring:
         draws = step > 0 and self._model.can_decode
         scored = self._outputs(task.scored.split, ["latent", "scores", *["error"] * draws])
         run = self._provenance | {"step": step, "training_seconds": round(seconds)}
-        details = {
+        details: Row = {
             "features": "latent" if step else "untrained",
             "classifier": svm.name,
             "classifier_settings": svm.settings(),

@@ -1,6 +1,7 @@
 """Attacks runs side by side, and reports that as a table, a figure and rows."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -48,7 +49,9 @@ def attack_runs(which: RunChoice, images: ImageChoice, attack: Attack, output: s
     labelled, scored = task.fit.split, task.scored.split
     assert scored.labels is not None and source.class_names is not None
 
-    by_name = {"pretrained" if run.is_pretrained else run.config.mode: run for run in runs}
+    by_name = {
+        os.path.basename(run.folder) if run.pretrained else run.config.mode: run for run in runs
+    }
     if len(by_name) < len(runs):
         by_name = {run.folder: run for run in runs}
     classes = len(source.class_names)

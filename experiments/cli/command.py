@@ -51,6 +51,21 @@ def chosen_seeds(flags: Flags) -> list[int]:
     return list(dict.fromkeys(map(int, flags.seeds)))
 
 
+class _SwitchOrName(flags.ArgumentParser[bool | str]):
+    def parse(self, argument: str) -> bool | str:
+        try:
+            return flags.BooleanParser().parse(argument)
+        except ValueError:
+            if not argument:
+                raise
+            return argument
+
+
+def _define_switch_or_name(name: str, text: str, flag_values: Flags) -> None:
+    """A flag that is true when it stands alone, and takes a name after an equals sign."""
+    flags.DEFINE(_SwitchOrName(), name, False, text, flag_values, boolean=True)
+
+
 class Command:
     """A `main(flags)` function, with flags that no other command sees."""
 
@@ -81,10 +96,10 @@ class Command:
         else:
             self.flag(flags.DEFINE_string, "run_dir", None, text)
         self.flag(
-            flags.DEFINE_bool,
+            _define_switch_or_name,
             "pretrained",
-            False,
-            "Use the model of digits that comes with the package, in place of a run.",
+            "In place of a run, use a model of digits that comes with the package. Alone, the flag "
+            "gives the one that straightens them. --pretrained=sparse follows the paper's method.",
         )
         self.count_flag("step", None, "The checkpoint to use. By default, the newest.", least=0)
 

@@ -33,7 +33,7 @@ def page_of(whole: Catalogue, most: int) -> tuple[str, dict[str, Any]]:
         note(f"The page shows a random {most:,} of the {len(whole):,} images (see --max_images).")
     is_kept = ~is_shown & (whole.labels != "")
     run, source = whole.run, whole.source
-    model = "the packaged model" if run.is_pretrained else f"a {run.config.mode} run"
+    model = f"the packaged {run.pretrained} model" if run.pretrained else f"a {run.config.mode} run"
     small = thumbnails.thumbnails_of(shown.stored)
     contents = {
         "title": printable(os.path.basename(source.dataset)),

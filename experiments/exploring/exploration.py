@@ -13,7 +13,7 @@ from experiments.runs import folders
 from experiments.runs.catalogue import Catalogue, for_loading
 from experiments.runs.checkpoints import Checkpoints
 from experiments.runs.choices import ImageChoice, RunChoice
-from experiments.runs.run import Run
+from experiments.runs.run import Run, packaged_identity
 from experiments.storage import files, outputs
 from experiments.training.request import Request
 from experiments.training.trainer import trained
@@ -30,7 +30,9 @@ def explore(
     folder = None if which.pretrained else _folder_for(which, images, hparams)
     place = images.dataset and place_of(images.dataset, images.data_dir)
     # The page holds nothing of the user's, so one with newer labels or codes may replace it.
-    job = outputs.Job("explore", [folder or "pretrained://"], {"dataset": place})
+    job = outputs.Job(
+        "explore", [folder or packaged_identity(which.pretrained)], {"dataset": place}
+    )
     output = outputs.check_file(output, job, [".html"])
 
     if folder is None or which.step is not None or not _needs_training(folder, place):
@@ -53,14 +55,14 @@ def explore(
         f"of which {sum(map(len, shown['duplicates'])):,} have a near-duplicate. "
         "Open it in a browser.\n"
         "Next: label some images there, download labels.csv, and name the rest with\n"
-        f"  python -m experiments.predict {_flags_for_predict(folder, images)}"
+        f"  python -m experiments.predict {_flags_for_predict(folder, which, images)}"
     )
 
 
-def _flags_for_predict(folder: str | None, images: ImageChoice) -> str:
+def _flags_for_predict(folder: str | None, which: RunChoice, images: ImageChoice) -> str:
     """The same run and the same reading, with the page's labels."""
     labels = {"labels": "labels.csv", "label_column": None, "file_column": None, "unlabelled": None}
-    values = {"run_dir": folder, "pretrained": not folder or None} | vars(images) | labels
+    values = {"run_dir": folder, "pretrained": which.pretrained or None} | vars(images) | labels
     values["download"] = None
     return shlex.join(
         f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"

@@ -1,5 +1,7 @@
 """Decides which classifier names the images, and tells the user how far to trust it."""
 
+import dataclasses
+
 import numpy as np
 import scipy.stats
 
@@ -27,15 +29,15 @@ def predict(
     if asks_for_fit and classifier:
         raise UserError("--labels fits a new classifier, so leave --classifier out.")
     (run,) = Run.chosen(which)
-    catalogue = Catalogue.open(run, images)
+    path = files.normalise(classifier) if classifier else saved.default_path(run)
+    ready = Saved.read(path) if path and not asks_for_fit else None
+    catalogue = Catalogue.open(run, _as_fitted(images, ready))
     is_asked = np.isin(catalogue.roles, list(chosen_splits(catalogue.source, split)))
     asked = catalogue if is_asked.all() else catalogue.take(np.flatnonzero(is_asked))
     choices = images.treatment | {"step": which.step, "split": split, "classifier": classifier}
     job = job_of("predict", [run], [catalogue.source], **choices)
     output = outputs.check_file(output, job, [".csv"])
 
-    path = files.normalise(classifier) if classifier else saved.default_path(run)
-    ready = Saved.read(path) if path and not asks_for_fit else None
     # A set whose own labels were used may have gained some. Any other's folders may be batches.
     is_its_source = ready and not classifier and ready.found_in == catalogue.source.dataset
     if ready and not (is_its_source and any(catalogue.labels)):
@@ -52,6 +54,12 @@ def predict(
         # Without a byte-order mark, Excel garbles any name that is not ASCII.
         files.write_csv(draft, answers.rows(), encoding="utf-8-sig")
     print(f"Wrote the classes of {len(asked):,} images to {output}.")
+
+
+def _as_fitted(images: ImageChoice, ready: Saved | None) -> ImageChoice:
+    if ready is None or ready.invert is None or images.invert is not None:
+        return images
+    return dataclasses.replace(images, invert=bool(ready.invert))
 
 
 def _codes(catalogue: Catalogue) -> np.ndarray:
@@ -116,7 +124,8 @@ def _by_labels(catalogue: Catalogue, are_found: bool) -> Answers:
 
     seen = data.identities(catalogue.stored.take(labelled))
     found_in = catalogue.source.dataset if are_found else ""
-    _save(run, Saved(classifier, run.model.weights_digest(), run.progress.step, seen, found_in))
+    origin = run.model.weights_digest(), run.progress.step, seen, found_in
+    _save(run, Saved(classifier, *origin, catalogue.preprocessing.invert))
     return answers
 
 
@@ -126,7 +135,8 @@ def _save(run: Run, classifier: Saved) -> None:
     except UserError as error:  # A read-only run can still name the images.
         note(f"The classifier is not saved. {error}")
     else:
-        needed = f"--pretrained, --classifier={path} and" if run.is_pretrained else "only"
+        needed = f"--pretrained={run.pretrained} and" if run.pretrained else "only"
+        needed = f"--pretrained, --classifier={path} and" if run.reads_handwriting else needed
         print(f"\nSaved the classifier as {path}. Other images need {needed} --dataset.")
 
 

@@ -24,6 +24,7 @@ class Saved:
         model: The `weights_digest` of the model whose codes it takes.
         images: The `data.identities` of the images whose labels it has seen.
         found_in: The set whose own labels those were. Empty if they were given as a table.
+        invert: Whether those images were inverted, as later ones then are by default.
     """
 
     classifier: CodeClassifier
@@ -31,6 +32,7 @@ class Saved:
     step: int | None = None
     images: np.ndarray | None = None
     found_in: str = ""
+    invert: bool | None = None
 
     @classmethod
     def read(cls, path: str) -> "Saved":
@@ -47,7 +49,7 @@ class Saved:
 
     def check_suits(self, run: Run, path: str) -> None:
         if self.model != run.model.weights_digest():
-            is_older = self.step not in (None, run.progress.step) and not run.is_pretrained
+            is_older = self.step not in (None, run.progress.step) and not run.pretrained
             raise UserError(
                 f"{path} was fitted to the codes of another model, or of another step. "
                 f"Give --labels to fit one to these{f', or try --step={self.step}' * is_older}."
@@ -80,7 +82,7 @@ class Saved:
 
 
 def default_path(run: Run) -> str | None:
-    """The packaged model reads digits, whatever else has been fitted to its codes."""
-    if run.is_pretrained:
+    """The packaged reader of digits stays one, whatever else has been fitted to its codes."""
+    if run.reads_handwriting:
         return str(pretrained.CLASSIFIER_FILE)
     return run.path(NAME) if files.exists(run.path(NAME)) else None

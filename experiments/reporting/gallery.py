@@ -12,7 +12,7 @@ from experiments.probing import plots, probes, streaming
 from experiments.probing.subject import Subject
 from experiments.runs.choices import ImageChoice, RunChoice
 from experiments.runs.images import open_images
-from experiments.runs.logs import read_scalars
+from experiments.runs.logs import Curves
 from experiments.runs.run import Run, job_of
 from experiments.scoring.classifiers import Classifier
 from experiments.scoring.evaluation import Evaluator
@@ -101,7 +101,7 @@ def _draw_run(run: Run, subject: Subject, folder: str) -> dict[str, Any]:
         _draw_sweeps(subject, folder)
     if masks := model.sparse_masks():
         _draw_classes(subject, folder)
-        curves = read_scalars(run.path("logs"))
+        curves = run.curves()
         for suffix, mask in masks.items():
             _draw_lifetime(curves, subject, suffix, mask, folder)
     return run.config.family.draw(subject, folder)
@@ -196,11 +196,7 @@ def _draw_classes(subject: Subject, folder: str) -> None:
 
 
 def _draw_lifetime(
-    curves: dict[str, dict[int, float]],
-    subject: Subject,
-    suffix: str,
-    mask: SparseMask,
-    folder: str,
+    curves: Curves, subject: Subject, suffix: str, mask: SparseMask, folder: str
 ) -> None:
     steps = sorted(step for step in curves.get("boost/capsule_00", ()) if step <= subject.step)
     if not steps:

@@ -67,7 +67,7 @@ class Catalogue:
     def outputs(self, names: Sequence[str]) -> Outputs:
         """At least the named codes or scores. A run remembers them, whatever the labels."""
         run = self.run
-        if not run.is_pretrained:
+        if not run.reads_handwriting:
             return CodeCache(run.model, run.path("cache"))(self.preprocessing.apply(self.stored))
         digits = self.stored.previewed(_HANDWRITING_SIDE).mapped(
             lambda images: np.stack([pretrained.cleaned(image) for image in images]), "cleaned"

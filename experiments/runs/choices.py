@@ -6,11 +6,14 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True)
 class RunChoice:
-    """By default, the newest step of the run that was trained last."""
+    """By default, the newest step of the run that was trained last.
+
+    `pretrained` is the name of a packaged model, or true for the default one.
+    """
 
     run_dir: str | list[str] | None = None
     step: int | None = None
-    pretrained: bool = False
+    pretrained: bool | str = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ def open_images(
     record, preprocessing = run.config.data, run.config.preprocessing
     if choice.invert is not None:
         preprocessing = dataclasses.replace(preprocessing, invert=choice.invert)
-    is_own = record and not run.is_pretrained and _names_same(choice.dataset, record.dataset)
+    is_own = record and not run.pretrained and _names_same(choice.dataset, record.dataset)
     if record and is_own:
         check_data_is_there(run.folder, record)
         data_dir = choice.data_dir or record.data_dir
@@ -104,7 +104,7 @@ def _load(run: Run, choice: ImageChoice, is_own: bool, scoring: bool) -> data.So
 def _like(run: Run, choice: ImageChoice, is_own: bool) -> data.Reading:
     """How the run's own files were read, which holds for any others."""
     record = run.config.data
-    if record is None or run.is_pretrained:
+    if record is None or run.pretrained:
         return data.Reading(ground=run.config.backdrop)
     if record.reading or is_own:
         return record.like

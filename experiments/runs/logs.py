@@ -6,9 +6,11 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from experiments.storage import files
 
+Curves = dict[str, dict[int, float]]  # {tag: {step: value}}
 
-def read_scalars(folder: str) -> dict[str, dict[int, float]]:
-    """Each curve in a log folder, as {tag: {step: value}}."""
+
+def read_scalars(folder: str) -> Curves:
+    """Each curve in a log folder."""
     if not files.names_in(folder):  # An imported model has no history.
         return {}
     events = EventAccumulator(folder, tensor_size_guidance={"scalars": 0}).Reload()

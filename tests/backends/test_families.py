@@ -56,6 +56,12 @@ def test_the_packaged_model_finds_a_digit_on_any_page():
     assert model.decode(codes).shape == (4, *model.image_shape)
 
 
+def test_the_packaged_sparse_model_redraws_digits():
+    model, digits = capsules.load_pretrained("sparse"), IMAGES / 255
+    drawn = model.activations(digits, ["reconstruction"])["reconstruction"][:, 6:-6, 6:-6, 0]
+    assert np.square(drawn - digits).sum() < 0.15 * np.square(digits).sum()
+
+
 @pytest.mark.parametrize("size", [(9, 25), (97, 50)])
 def test_the_intake_resizes_as_pillow_does(size):
     image = np.float32(sample_files.noise(*size) / 255)

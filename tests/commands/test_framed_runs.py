@@ -122,5 +122,5 @@ def test_contradictions_are_refused(run):
         "train", "--preset=framed", "--hparams_override=loss_type=softmax"
     )
     assert "--preset=framed" in refusal("svm_eval", "--features=framed_pixels")
-    with pytest.raises(SystemExit, match="--preset=framed"):
+    with pytest.raises(SystemExit, match="--name=framed needs a sparse FramedCaps"):
         pack_pretrained.pack(Run.open(None), Path("packed"))

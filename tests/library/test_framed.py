@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 import capsules
 import data
 from capsules.framed import edges, frame
-from capsules.pretrained import MODEL_FILE
+from capsules.pretrained import MODEL_FILES
 
 SMALL = {
     "conv_channels": 4,
@@ -157,7 +157,7 @@ def test_blank_images_give_finite_outputs_and_weights(dtype, jit, tmp_path):
 
 
 def test_the_packaged_model_takes_both_sizes_and_either_ground(pretrained, digits):
-    assert MODEL_FILE.stat().st_size <= 8e6
+    assert MODEL_FILES["framed"].stat().st_size <= 8e6
     codes, poses = pretrained.encode(digits, return_pose=True)
     padded = np.pad(digits, [(0, 0), (2, 10), (9, 3), (0, 0)])
     for images in (padded, 1 - padded):
