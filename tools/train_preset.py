@@ -25,11 +25,12 @@ import numpy as np
 
 import capsules
 import data
+from experiments.families.settings import hparams_for_run
 from experiments.families.sparse import Sparse
 from experiments.probing import streaming
 from experiments.scoring.classifiers import Classifier
 from experiments.scoring.protocols import MNIST_PROTOCOLS, Protocols, Task
-from experiments.scoring.result import OWN_CLASSIFIER, Result, Row
+from experiments.scoring.result import OWN_DETAILS, Result, Row, fitted_details
 
 _CLASSES = 10
 _LOGGED_EVERY = 500
@@ -71,20 +72,11 @@ class Scoring:
         draws = step > 0 and self._model.can_decode
         scored = self._outputs(task.scored.split, ["latent", "scores", *["error"] * draws])
         run = self._provenance | {"step": step, "training_seconds": round(seconds)}
-        details: Row = {
-            "features": "latent" if step else "untrained",
-            "classifier": svm.name,
-            "classifier_settings": svm.settings(),
-            "train_set": task.fit.name,
-            "train_size": len(fit),
-        }
-        if draws:
-            details["reconstruction_error"] = round(float(scored["error"].mean()), 4)
+        details = fitted_details(task, "latent" if step else "untrained", svm, scored.get("error"))
         scores = self._pool.submit(_svm_scores, svm, fit, task.fit.split.labels, scored["latent"])
         self._pending.append((task, scores, details | run))
         if step and self._model.can_classify:
-            own = {"features": "scores", "classifier": OWN_CLASSIFIER} | run
-            self.rows.append(Result(task, scored["scores"], own).row())
+            self.rows.append(Result(task, scored["scores"], OWN_DETAILS | run).row())
 
     def collect(self, path: Path, wait: bool) -> None:
         """Writes each row as its SVM ends."""
@@ -108,18 +100,17 @@ def train(flags: argparse.Namespace) -> None:
     epoch_steps = math.gcd(_LOGGED_EVERY, steps, every)
     if epoch_steps % _STEPS_AT_ONCE:
         raise SystemExit(f"--steps and --score_every must be multiples of {_STEPS_AT_ONCE}.")
-    settings = preset.hparams | mode.hparams | ({"decay_steps": steps} if preset.spans_run else {})
-    settings |= {mode.classes_setting: _CLASSES} if mode.classes_setting else {}
     source = data.load(flags.dataset, flags.data_dir, validate=flags.validate, seed=flags.seed)
     preprocessing = data.Preprocessing.for_source(source)
-    given = dataclasses.asdict(capsules.SparseCaps.hparams_class(**settings | flags.settings))
-    settings |= Sparse().suited(given, flags.preset, preprocessing)
+    settings = hparams_for_run(
+        Sparse(), flags.mode, flags.preset, flags.settings, steps, source, preprocessing
+    )
     protocols = Protocols(source, preprocessing, allow_real=False)
     tasks = [protocols.task(name) for name in names]
     flags.folder.mkdir(parents=True, exist_ok=True)
 
     keras.utils.set_random_seed(flags.seed)
-    model = capsules.SparseCaps(**settings | flags.settings)
+    model = capsules.SparseCaps(**settings)
     model.build((None, *preprocessing.input_shape))
     model.compile(steps_per_execution=_STEPS_AT_ONCE)
     backend = importlib.import_module(keras.backend.backend())

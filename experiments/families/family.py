@@ -62,6 +62,9 @@ class Mode:
     hparams: Settings = dataclasses.field(default_factory=dict)
     classes_setting: str | None = None
 
+    def hparams_under(self, preset: str) -> Settings:
+        return self.presets[preset].hparams | self.hparams
+
 
 class Stopwatch(Protocol):
     """What the benchmark lends to a family. It returns medians, in seconds."""

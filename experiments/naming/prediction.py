@@ -122,10 +122,15 @@ def _by_labels(catalogue: Catalogue, are_found: bool) -> Answers:
         wanted = advice.worth_labelling(codes[rest], probabilities[rest], LISTED)
         print(f"\nMost worth labelling next:\n{answers.listing(rest[wanted])}")
 
-    seen = data.identities(catalogue.stored.take(labelled))
-    found_in = catalogue.source.dataset if are_found else ""
-    origin = run.model.weights_digest(), run.progress.step, seen, found_in
-    _save(run, Saved(classifier, *origin, catalogue.preprocessing.invert))
+    fitted = Saved(
+        classifier,
+        model=run.model.weights_digest(),
+        step=run.progress.step,
+        images=data.identities(catalogue.stored.take(labelled)),
+        found_in=catalogue.source.dataset if are_found else "",
+        invert=catalogue.preprocessing.invert,
+    )
+    _save(run, fitted)
     return answers
 
 
@@ -134,10 +139,12 @@ def _save(run: Run, classifier: Saved) -> None:
         path = classifier.write(run)
     except UserError as error:  # A read-only run can still name the images.
         note(f"The classifier is not saved. {error}")
+        return
+    if run.reads_handwriting:
+        needed = f"--pretrained, --classifier={path} and"
     else:
         needed = f"--pretrained={run.pretrained} and" if run.pretrained else "only"
-        needed = f"--pretrained, --classifier={path} and" if run.reads_handwriting else needed
-        print(f"\nSaved the classifier as {path}. Other images need {needed} --dataset.")
+    print(f"\nSaved the classifier as {path}. Other images need {needed} --dataset.")
 
 
 def _check_classes(catalogue: Catalogue, classes: list[str]) -> None:

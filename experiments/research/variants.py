@@ -14,7 +14,7 @@ from experiments.cli.overrides import check_names, parse_size, parse_values
 from experiments.cli.runtime import PRECISIONS
 from experiments.families.family import Settings
 from experiments.families.registry import FAMILIES, MODES, PRESETS
-from experiments.runs.config import all_hparams
+from experiments.families.settings import all_hparams
 from experiments.scoring.evaluation import CODES
 from experiments.training.request import OPTIMIZERS
 

@@ -16,6 +16,7 @@ from experiments.cli.errors import UserError, blame_settings
 from experiments.cli.runtime import version_of
 from experiments.families.family import Family, Preset
 from experiments.families.registry import family_of
+from experiments.families.settings import all_hparams
 
 # Raise this when an older release could misread a run, and migrate in `from_json`.
 FORMAT_VERSION = 2
@@ -181,12 +182,6 @@ class RunConfig:
     def inference_model(self) -> ImageModel:
         """Untrained too. Half precision is for training: codes are always computed in full."""
         return dataclasses.replace(self, precision="float32").untrained_model()
-
-
-def all_hparams(family: Family, given: dict[str, Any]) -> dict[str, Any]:
-    """Checks a model's settings, and adds the defaults of the others."""
-    with blame_settings():
-        return dataclasses.asdict(family.model_class.hparams_class(**given))
 
 
 def versions() -> dict[str, str]:

@@ -14,7 +14,8 @@ from data.errors import reason
 from experiments.cli.errors import UserError, blame_settings, note
 from experiments.cli.overrides import check_names
 from experiments.families.registry import family_of
-from experiments.runs.config import RunConfig, all_hparams
+from experiments.families.settings import all_hparams
+from experiments.runs.config import RunConfig
 from experiments.storage import files
 
 _ENCODER = {

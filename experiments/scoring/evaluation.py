@@ -11,7 +11,7 @@ from experiments.runs.run import Run
 from experiments.scoring.classifiers import Classifier, Scorer
 from experiments.scoring.features import features_of
 from experiments.scoring.protocols import Task
-from experiments.scoring.result import OWN_CLASSIFIER, Result, Row
+from experiments.scoring.result import OWN_DETAILS, Result, Row, fitted_details
 
 CODES = ("latent", "masked")
 
@@ -38,23 +38,15 @@ class Evaluator:
     def results(self, task: Task, feature_names: Sequence[str]) -> Iterator[Result]:
         for name in feature_names:
             extract, score, classifier = self.fitted(name, task.fit.split)
-            details = {
-                "features": name,
-                "classifier": classifier.name,
-                "classifier_settings": classifier.settings(),
-                "train_set": task.fit.name,
-                "train_size": len(task.fit.split),
-            }
             scores = score(extract(task.scored.split))
-            if name in CODES and "error" in (outputs := self.codes(task.scored.split)):
-                details["reconstruction_error"] = round(float(outputs["error"].mean()), 4)
+            errors = self.codes(task.scored.split).get("error") if name in CODES else None
+            details = fitted_details(task, name, classifier, errors)
             yield Result(task, scores, details | self._provenance())
         if self.run.names_classes_of(self.source) and set(feature_names) & set(CODES):
             scores = self.codes(task.scored.split)["scores"][
                 :, : len(self.source.class_names or ())
             ]
-            details = {"features": "scores", "classifier": OWN_CLASSIFIER}
-            yield Result(task, scores, details | self._provenance())
+            yield Result(task, scores, OWN_DETAILS | self._provenance())
 
     def _provenance(self) -> Row:
         return self.run.provenance() | {"notes": list(self.source.notes)}

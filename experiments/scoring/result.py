@@ -6,12 +6,27 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from experiments.scoring.classifiers import predictions
+from experiments.scoring.classifiers import Classifier, predictions
 from experiments.scoring.protocols import Task
 
 Row = dict[str, Any]  # A result, as its JSON holds it.
 
 OWN_CLASSIFIER = "own"
+OWN_DETAILS: Row = {"features": "scores", "classifier": OWN_CLASSIFIER}
+
+
+def fitted_details(
+    task: Task, features: str, classifier: Classifier, errors: np.ndarray | None
+) -> Row:
+    """What a row says of a fitted classifier. `errors` [N] are those of any reconstructions."""
+    drawn = {} if errors is None else {"reconstruction_error": round(float(errors.mean()), 4)}
+    return {
+        "features": features,
+        "classifier": classifier.name,
+        "classifier_settings": classifier.settings(),
+        "train_set": task.fit.name,
+        "train_size": len(task.fit.split),
+    } | drawn
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """From a request, and any run already in the folder, to a checked configuration."""
 
 import dataclasses
-from typing import Any
 
 import data
 from data.loading import name_of
@@ -9,9 +8,10 @@ from experiments.cli.errors import UserError, blame_settings
 from experiments.cli.overrides import check_names
 from experiments.families.family import Family
 from experiments.families.registry import SETTING_FLAGS, default_preset, family_for
+from experiments.families.settings import all_hparams, hparams_for_run
 from experiments.runs import folders
 from experiments.runs.checkpoints import Checkpoints
-from experiments.runs.config import DataRecord, RunConfig, all_hparams
+from experiments.runs.config import DataRecord, RunConfig
 from experiments.runs.images import check_data_is_there
 from experiments.storage import files
 from experiments.training.feasibility import check_fits
@@ -52,7 +52,7 @@ def plan_run(request: Request, host_share: float = 1) -> Plan:
     named = stored = folders.read_config(folder) if folder else None
     wish = _completed(request, str(folder), named)
     family = family_for(wish.mode, wish.preset)
-    hparams = _preset_hparams(family, wish) | wish.hparams
+    hparams = family.modes[wish.mode].hparams_under(wish.preset) | wish.hparams
     known = [name for name in all_hparams(family, {}) if name not in family.idle_settings]
     if foreign := sorted(set(wish.hparams) & set(SETTING_FLAGS) - set(known)):
         raise UserError(f"--mode={wish.mode} has no --{foreign[0]}. Leave it out.")
@@ -119,11 +119,6 @@ def _completed(request: Request, folder: str, named: RunConfig | None) -> _Wish:
     return _Wish(**vars(request) | missing)
 
 
-def _preset_hparams(family: Family, wish: _Wish) -> dict[str, Any]:
-    mode = family.modes[wish.mode]
-    return mode.presets[wish.preset].hparams | mode.hparams
-
-
 def _new_config(
     family: Family, wish: _Wish, source: data.Source, unsupervised: bool, chosen: list[str]
 ) -> RunConfig:
@@ -131,26 +126,21 @@ def _new_config(
     preset = mode.presets[wish.preset]
     preprocessing = family.preprocessing(
         source,
-        all_hparams(family, _preset_hparams(family, wish) | wish.hparams),
+        all_hparams(family, mode.hparams_under(wish.preset) | wish.hparams),
         image_size=wish.image_size,
         pad=family.pad if wish.pad is None else wish.pad,
         shift=wish.shift,
         invert=bool(wish.invert),
         keep_proportions=wish.keep_proportions,
     )
-    hparams, max_steps = _preset_hparams(family, wish), wish.max_steps or preset.max_steps
-    if mode.classes_setting and source.class_names:
-        hparams[mode.classes_setting] = len(source.class_names)
-    if preset.spans_run:
-        hparams["decay_steps"] = max_steps
-    hparams |= family.suited(
-        all_hparams(family, hparams | wish.hparams), wish.preset, preprocessing
-    )
+    max_steps = wish.max_steps or preset.max_steps
     return RunConfig(
         mode=wish.mode,
         preset=wish.preset,
         model=family.model,
-        hparams=all_hparams(family, hparams | wish.hparams),
+        hparams=hparams_for_run(
+            family, wish.mode, wish.preset, wish.hparams, max_steps, source, preprocessing
+        ),
         data=DataRecord.of(source, wish.validate, unsupervised),
         preprocessing=preprocessing,
         seed=wish.seed,

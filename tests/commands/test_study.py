@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from experiments.families.registry import family_for
+from experiments.families.settings import all_hparams
 from experiments.research import spreads, studies
 from experiments.research.comparison import Comparison
-from experiments.runs.config import all_hparams
 from tests import sample_files
 from tests.running import command, refusal
 
