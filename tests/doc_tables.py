@@ -114,8 +114,8 @@ def headline_cells(rows, framed_rows):
         ]
 
     return [
-        line(rows, "sparse", "latent", preset="long"),
-        *(line(rows, mode, "latent", preset="small") for mode in ("sparse", "dense")),
+        *(line(rows, mode, "latent", preset="long") for mode in ("sparse", "dense")),
+        line(rows, "sparse", "untrained", preset="long"),
         *(line(rows, "sparse", control) for control in ("pixels", "centred_pixels")),
         line(framed_rows, "sparse", "latent"),
     ]
