@@ -46,16 +46,19 @@ def framed_tables(results: dict[str, Any]) -> dict[str, Table]:
     }
 
 
+def _curve(heading, rows):
+    return [
+        [heading, *(f"{row['step']:,}" for row in rows)],
+        ["Accuracy under `paper`", *map(_per_cent, rows)],
+        ["Transformed error", *(f"{row['reconstruction_error']:.2f}" for row in rows)],
+    ]
+
+
 def _paper_size_curve(results):
     last = _find(results["rows"], mode="sparse", preset="paper", protocol="paper")
     rows, boosting = [*results["paper_size"], last], results["paper_size_boosting"]
     assert [row["step"] for row in rows] == [point["step"] for point in boosting]
-    return [
-        ["Step", *(f"{row['step']:,}" for row in rows)],
-        ["Accuracy under `paper`", *map(_per_cent, rows)],
-        ["Transformed error", *(f"{row['reconstruction_error']:.2f}" for row in rows)],
-        ["Largest boost", *(str(point["boost"][1]) for point in boosting)],
-    ]
+    return [*_curve("Step", rows), ["Largest boost", *(str(at["boost"][1]) for at in boosting)]]
 
 
 def results_tables(results):
@@ -65,7 +68,10 @@ def results_tables(results):
     ]
     made = all_tables(results | {"rows": rows})
     titles = ("Accuracy", "Reconstruction error", "Consistent moves", "Drawn changes")
-    return {title: made[title] for title in titles} | {"Curve": _paper_size_curve(results)}
+    return {title: made[title] for title in titles} | {
+        "Curve": _paper_size_curve(results),
+        "Default command": _curve("Step of the default command", results["default_command"]),
+    }
 
 
 def tiny_table(rows):
