@@ -170,9 +170,9 @@ def test_the_registry_has_every_public_model():
 @pytest.mark.parametrize("case", CASES)
 def test_every_preset_has_valid_settings_and_one_family(case):
     family, mode = CASES[case]
-    for name, preset in family.modes[mode].presets.items():
+    for name in family.modes[mode].presets:
         assert family_for(mode, name) is family
-        model = family.model_class(**preset.hparams | family.modes[mode].hparams)
+        model = family.model_class(**family.modes[mode].hparams_under(name))
         assert model.can_classify == bool(family.modes[mode].classes_setting)
 
 

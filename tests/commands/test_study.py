@@ -118,7 +118,7 @@ def test_every_built_in_variant_is_a_valid_run_in_its_released_folder():
     variants = [variant for study in studies.STUDIES.values() for variant in study.variants]
     for variant in variants:
         mode = family.modes[variant.flags.get("mode", "sparse")]
-        usual = mode.presets["tiny"].hparams | mode.hparams
+        usual = mode.hparams_under("tiny")
         known = all_hparams(family, usual)
         assert all(known[name] != value for name, value in variant.hparams.items())
         family.model_class(**usual | variant.hparams)
