@@ -55,7 +55,8 @@ def _curve(heading, rows):
 
 
 def _paper_size_curve(results):
-    last = _find(results["rows"], mode="sparse", preset="paper", protocol="paper")
+    wanted = {"mode": "sparse", "preset": "paper", "features": "latent", "protocol": "paper"}
+    last = _find((row for row in results["rows"] if "backend" in row), **wanted)
     rows, boosting = [*results["paper_size"], last], results["paper_size_boosting"]
     assert [row["step"] for row in rows] == [point["step"] for point in boosting]
     return [*_curve("Step", rows), ["Largest boost", *(str(at["boost"][1]) for at in boosting)]]
