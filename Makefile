@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 OTHERS := .venv-backends
@@ -9,8 +9,11 @@ PYTEST := -m pytest -q -n auto --maxprocesses=4 --dist=worksteal
 
 install: $(INSTALLED)
 
-$(INSTALLED): requirements.txt setup.py
-	$(PYTHON) -m venv .venv
+# An environment cannot change its Python, so it is made anew when the project's changes.
+.venv/pyvenv.cfg $(OTHERS)/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear $(@D)
+
+$(INSTALLED): .venv/pyvenv.cfg requirements.txt setup.py
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
@@ -33,8 +36,7 @@ test: $(INSTALLED)
 	KERAS_BACKEND=tensorflow $(BIN)/python $(PYTEST)
 
 # An environment of their own shows that JAX and PyTorch need no TensorFlow.
-$(OTHERS)/.installed: requirements.txt setup.py
-	$(PYTHON) -m venv $(OTHERS)
+$(OTHERS)/.installed: $(OTHERS)/pyvenv.cfg requirements.txt setup.py
 	SPARSECAPS_FOR=jax $(OTHERS)/bin/python -m pip install --quiet --editable ".[backends]"
 	touch $@
 

@@ -11,16 +11,22 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
+OTHER_BACKENDS = {"jax": "jax>=0.12", "torch": "torch>=2.16"}
+TARGET = os.environ.get("SPARSECAPS_FOR") or "cpu"
 
 
 def requirements(target: str) -> list[str]:
     lines = (ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines()
     usual = [line for line in lines if line and not line.startswith("#")]
-    builds = {"cpu": "tensorflow", "gpu": "tensorflow[and-cuda]", "tpu": "tensorflow-tpu"}
+    builds = {"cpu": "tensorflow", "gpu": "tensorflow[and-cuda]"}
     if target in builds:
         return [re.sub("^tensorflow(?=>)", builds[target], line) for line in usual]
-    if target in ("jax", "torch"):  # The library alone.
-        return [target, *(line for line in usual if not line.startswith(("tensor", "importlib")))]
+    if target == "tpu":  # Its releases lag behind, and each brings its own TensorBoard.
+        others = (line for line in usual if not line.startswith(("tensorflow>", "tensorboard")))
+        return ["tensorflow-tpu>=2.20,<3", *others]
+    if target in OTHER_BACKENDS:  # The library alone.
+        others = (line for line in usual if not line.startswith(("tensor", "importlib")))
+        return [OTHER_BACKENDS[target], *others]
     raise SystemExit(f"SPARSECAPS_FOR must be cpu, gpu, tpu, jax or torch; got {target!r}.")
 
 
@@ -34,7 +40,8 @@ setup(
     long_description_content_type="text/markdown",
     license_expression="Apache-2.0 AND CC-BY-SA-3.0",
     license_files=["LICENSE", "NOTICE"],
-    python_requires=">=3.11",
+    # tensorflow-tpu has no build for Python 3.14.
+    python_requires=">=3.13" if TARGET == "tpu" else ">=3.14",
     # An editable install then adds this folder to the path. Without that, any folder named
     # data in the user's working folder would take the place of our package.
     package_dir={"": "."},
@@ -45,25 +52,25 @@ setup(
         "experiments.exploring": ["page/*"],
         "experiments.reporting": ["*.html"],
     },
-    install_requires=requirements(os.environ.get("SPARSECAPS_FOR") or "cpu"),
+    install_requires=requirements(TARGET),
     extras_require={
-        # For the tests under the other backends. PyTorch is pinned to a release with a CPU build.
-        "backends": ["jax", "pytest", "pytest-xdist", "torch==2.13.0"],
+        # For the tests under the other backends.
+        "backends": [*OTHER_BACKENDS.values(), "pytest", "pytest-xdist"],
         "dev": [
             "ai-edge-litert",
             "build",
             "hypothesis",
-            "import-linter>=2.6",
+            "import-linter>=2.18",
             "mypy",
             "pandas",
-            "pillow-heif>=1",
+            "pillow-heif>=1.10",
             "playwright",
             "pytest",
             "pytest-xdist",
             "ruff",
             "types-tabulate",
         ],
-        "heic": ["pillow-heif>=1"],
+        "heic": ["pillow-heif>=1.10"],
     },
     entry_points={"console_scripts": ["sparsecaps = experiments.__main__:main"]},
 )

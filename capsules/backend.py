@@ -2,13 +2,13 @@
 
 import importlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-Tensor: TypeAlias = Any  # Of whichever backend is set.
+type Tensor = Any  # Of whichever backend is set.
 
 NAME = keras.backend.backend()
 if NAME not in ("tensorflow", "jax", "torch"):

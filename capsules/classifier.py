@@ -69,7 +69,7 @@ class CodeClassifier:
             )
         order = _classes_in_turn(indices)
         spread = 2 * codes.var(axis=0).sum() or 1.0
-        can_test = np.bincount(indices).max() > 1
+        can_test = bool(np.bincount(indices).max() > 1)
 
         def trials(chosen: np.ndarray, width: float) -> Iterator[_Trial]:
             return _trials(codes[chosen], indices[chosen], anchors, width / spread, can_test)

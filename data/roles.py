@@ -4,13 +4,10 @@ import fnmatch
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from data.errors import DataError, some
 from data.reading import ROLES
 from data.source import Request
-
-T = TypeVar("T")
 
 _WORDS = {
     "train": ("train", "training"),
@@ -89,7 +86,7 @@ def check_all_found(splits: Mapping[str, list[str]], names: Collection[str], whe
             )
 
 
-def settled(members: Mapping[str, T]) -> dict[str, T]:
+def settled[T](members: Mapping[str, T]) -> dict[str, T]:
     """val stands in for a missing test, and train alone is all."""
     members = {role: members[role] for role in ROLES if role in members}
     if "val" in members and "test" not in members:

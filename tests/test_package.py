@@ -13,6 +13,8 @@ from experiments.families.registry import FAMILIES
 from tests.processes import finish, python
 from tests.sample_files import ROOT
 
+PYTHON = (ROOT / ".python-version").read_text("utf-8").strip()
+
 
 def test_imports_run_one_way_and_have_no_cycles():
     """The contracts are in pyproject.toml."""
@@ -48,16 +50,16 @@ def test_the_version_is_one_everywhere(module):
 
 
 @pytest.mark.parametrize(
-    ("target", "framework"),
+    ("target", "framework", "oldest_python"),
     [
-        ("", "tensorflow>=2.20,<3"),
-        ("gpu", "tensorflow[and-cuda]>=2.20,<3"),
-        ("tpu", "tensorflow-tpu>=2.20,<3"),
-        ("jax", "jax"),
-        ("torch", "torch"),
+        ("", "tensorflow>=2.22,<3", PYTHON),
+        ("gpu", "tensorflow[and-cuda]>=2.22,<3", PYTHON),
+        ("tpu", "tensorflow-tpu>=2.20,<3", "3.13"),
+        ("jax", "jax>=0.12", PYTHON),
+        ("torch", "torch>=2.16", PYTHON),
     ],
 )
-def test_each_install_has_one_framework(monkeypatch, target, framework):
+def test_each_install_has_one_framework(monkeypatch, target, framework, oldest_python):
     monkeypatch.setenv("SPARSECAPS_FOR", target)
     monkeypatch.setitem(sys.modules, "setuptools", setuptools := mock.Mock())
     runpy.run_path(str(ROOT / "setup.py"))
@@ -66,3 +68,6 @@ def test_each_install_has_one_framework(monkeypatch, target, framework):
         framework
     ]
     assert any(name.startswith("keras") for name in needs)
+    # Ours would conflict with the older one that tensorflow-tpu asks for.
+    assert any(name.startswith("tensorboard") for name in needs) == (target in ("", "gpu"))
+    assert setuptools.setup.call_args.kwargs["python_requires"] == f">={oldest_python}"

@@ -74,7 +74,7 @@ def photograph(digit: np.ndarray | None, generator: np.random.Generator) -> byte
         side = round(generator.uniform(max(40, 0.2 * shorter), shorter))
         top, left = (generator.integers(whole - side + 1) for whole in (height, width))
         strokes = _strokes(digit, generator).resize((side, side), Image.Resampling.BILINEAR)
-        cover[top : top + side, left : left + side, 0] = strokes
+        cover[top : top + side, left : left + side, 0] = np.asarray(strokes)
     boldness = generator.uniform(0.2, 0.4) if generator.random() < 0.4 else 1  # Pale, or dark.
     taken = boldness * cover * (1 - generator.choice(_PENS))
     paper = 1 - generator.uniform(0, 1, 3) * (0.1, 0.1, 0.3)

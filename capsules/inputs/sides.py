@@ -4,11 +4,11 @@ A side is a whole number, or a tensor in a TensorFlow graph that learns it only 
 A number must stay one, since JAX compiles for known shapes alone.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from keras import ops
 
-Side: TypeAlias = Any
+type Side = Any
 
 
 def cast(side: Side, dtype: str) -> Side:

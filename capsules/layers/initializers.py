@@ -1,10 +1,8 @@
 """Upstream's starting weights."""
 
-from typing import TypeAlias
-
 import keras
 
-Initializer: TypeAlias = str | dict | keras.initializers.Initializer | None
+type Initializer = str | dict | keras.initializers.Initializer | None
 
 
 def kernel(given: Initializer = None, stddev: float = 0.1) -> keras.initializers.Initializer:

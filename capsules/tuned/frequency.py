@@ -77,7 +77,7 @@ def _band(row_frequency: int, rows: Axis, columns: Axis) -> _Band:
     # A real signal's spectrum is conjugate-symmetric, so half of the plane is enough. A row
     # frequency that is its own mirror image holds both halves, and keeps half of its columns.
     is_real = 2 * row_frequency % rows.grid == 0
-    products = []
+    products: list[tuple[int, complex, complex]] = []
     for frequency in range(columns.grid // 2 + 1 if is_real else columns.grid):
         if is_real and 2 * frequency % columns.grid == 0:
             products.append((frequency, 1, 1))

@@ -8,7 +8,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from absl import flags
 
@@ -16,7 +16,6 @@ from experiments.cli import interrupts, runtime
 from experiments.cli.errors import UserError, note
 
 Flags = flags.FlagValues
-T = TypeVar("T")
 
 _READING_FLAGS = {
     "labels": "Where the labels are: folders, none, or the path of a table such as labels.csv.",
@@ -29,7 +28,7 @@ _READING_FLAGS = {
 }
 
 
-def filled(kind: type[T], flags: Flags, only_given: bool = False, **others: Any) -> T:
+def filled[T](kind: type[T], flags: Flags, only_given: bool = False, **others: Any) -> T:
     """A dataclass whose fields come from `others`, or else from the flags of their names."""
     names = [name for name in inspect.signature(kind).parameters if name in flags]
     values = {name: flags[name].value for name in names if flags[name].present or not only_given}

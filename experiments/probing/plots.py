@@ -207,7 +207,7 @@ def count_matrix(
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=max(shares.max(), 1e-9))
     figure.colorbar(image, label="share of the row", shrink=0.8)
     if max(counts.shape) <= _MOST_LABELLED:
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(counts).tolist():
             colour = "white" if shares[row, column] > 0.55 * shares.max() else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", c=colour, size=7)
     else:
