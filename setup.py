@@ -25,7 +25,8 @@ def requirements(target: str) -> list[str]:
         others = (line for line in usual if not line.startswith(("tensorflow>", "tensorboard")))
         return ["tensorflow-tpu>=2.20,<3", *others]
     if target in OTHER_BACKENDS:  # The library alone.
-        others = (line for line in usual if not line.startswith(("tensor", "importlib")))
+        for_tensorflow = ("tensor", "importlib", "numpy<")
+        others = (line for line in usual if not line.startswith(for_tensorflow))
         return [OTHER_BACKENDS[target], *others]
     raise SystemExit(f"SPARSECAPS_FOR must be cpu, gpu, tpu, jax or torch; got {target!r}.")
 
