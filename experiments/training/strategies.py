@@ -72,7 +72,7 @@ def _tpu(name: str | None) -> tf.distribute.Strategy:
     if not has_tpu_kernels():
         raise UserError(
             "This TensorFlow has no TPU kernels. They come with the package tensorflow-tpu: "
-            "in a new environment, run `SPARSECAPS_FOR=tpu pip install -e .`."
+            "in a new environment of Python 3.13, run `SPARSECAPS_FOR=tpu pip install -e .`."
         )
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(name or "local")
