@@ -12,7 +12,7 @@ import numpy as np
 
 from data import formats, holdout, registry
 from data.errors import DataError, check_seed, reason
-from data.readers import network, tfds
+from data.readers import files, network, tfds
 from data.reading import CHOICES, Reading
 from data.source import Contents, Request, Source
 
@@ -80,7 +80,7 @@ def load(
     folder = network.local_path(data_dir, "--data_dir") if data_dir else None
     request = Request(folder, download, bool(dataset), said, like or Reading())
     try:
-        if request.data_dir and request.data_dir.is_file():
+        if folder and files.is_there(folder) and folder.is_file():
             raise DataError(f"--data_dir={data_dir} is a file. Give a file as --dataset.")
         resolved, contents = (
             _open(os.fspath(dataset), request) if dataset else _open_default(request)
@@ -115,7 +115,7 @@ def _path_of(dataset: str, data_dir: Path | None) -> Path | None:
         *([data_dir / dataset] if data_dir else []),
     ):
         # tensorflow-datasets keeps a set in a folder of the set's name.
-        if path.exists() and not (tfds.is_name(dataset) and tfds.holds_prepared(path)):
+        if files.is_there(path) and not (tfds.is_name(dataset) and tfds.holds_prepared(path)):
             return path
     return None
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import os
 import time
 import unicodedata
@@ -58,6 +59,17 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
+def is_there(path: Path) -> bool:
+    """Unlike `Path.exists`, this raises for a path that is forbidden or too long."""
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return False
+        raise
+    return True
+
+
 def visible(folder: Path) -> list[Path]:
     """A folder's entries, in order, without the clutter."""
     entries = (entry for entry in folder.iterdir() if not is_clutter(entry.name))
@@ -67,7 +79,8 @@ def visible(folder: Path) -> list[Path]:
 def data_files(folder: Path) -> list[Path]:
     """The files directly in a folder, in order, without clutter or our own output."""
     records = folder / OUTPUT_RECORDS
-    return [e for e in visible(folder) if e.is_file() and not (records / e.name).exists()]
+    found = (entry for entry in visible(folder) if is_there(entry) and entry.is_file())
+    return [file for file in found if not (records / file.name).exists()]
 
 
 def below(root: Path) -> list[File]:

@@ -20,7 +20,7 @@ def given(dataset: Path, request: Request) -> Path | None:
     if name is None or name in ("auto", "folders", "none"):
         return None
     for path in (network.local_path(name, "--labels"), dataset / name, dataset.parent / name):
-        if path.is_file():
+        if files.is_there(path) and path.is_file():
             return path
     raise DataError(f"{name} is not there. Give --labels none or the path of a table.")
 

@@ -39,7 +39,7 @@ class Victim:
         features = features.reshape(len(features), -1).astype(np.float64)
         # One scale for all, since scaling each feature would magnify those that hardly vary.
         mean, scale = features.mean(axis=0), np.sqrt(features.var(axis=0).mean()) or 1.0
-        head = LogisticRegression(C=0.1, max_iter=2000).fit((features - mean) / scale, labels)
+        head = LogisticRegression(alpha=10, max_iter=2000).fit((features - mean) / scale, labels)
         kernel, bias = head.coef_.T / scale, head.intercept_
         if len(head.classes_) == 2:  # scikit-learn then keeps the second class's logit alone.
             kernel, bias = np.pad(kernel, [(0, 0), (1, 0)]), np.pad(bias, (1, 0))

@@ -139,7 +139,7 @@ def save_details(result: Result, class_names: Sequence[str], folder: str) -> Non
     plots.save(figure, folder, f"{name}-confusion.png")
 
     *rates, support = precision_recall_fscore_support(
-        truth, predicted, labels=classes, zero_division=0
+        truth, predicted, labels=classes, average=None, zero_division=0
     )
     report = zip(class_names, *np.round(rates, 4), support, strict=True)
     files.write_csv(

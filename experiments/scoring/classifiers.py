@@ -1,6 +1,7 @@
 """The classifiers that are fitted to codes, with upstream's settings."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -68,8 +69,7 @@ class Classifier:
         elif self.name in _CLUSTERINGS:
             score = _CLUSTERINGS[self.name](features, membership[:, seen])
         else:
-            binary = LogisticRegression(C=self.C, tol=self.tol, solver="liblinear", random_state=0)
-            score = OneVsRestClassifier(binary).fit(features, membership[:, seen]).predict_proba
+            score = self._fit_logistic(features, membership[:, seen])
 
         def scores(features: np.ndarray) -> np.ndarray:
             result = np.full((len(features), classes), -np.inf)
@@ -77,6 +77,15 @@ class Classifier:
             return result
 
         return scores
+
+    def _fit_logistic(self, features: np.ndarray, membership: np.ndarray) -> Scorer:
+        binary = LogisticRegression(
+            alpha=1 / self.C, tol=self.tol, solver="liblinear", random_state=0
+        )
+        with warnings.catch_warnings():
+            # It is upstream's solver, and the others give other scores. See requirements.txt.
+            warnings.filterwarnings("ignore", "The solver 'liblinear'", FutureWarning)
+            return OneVsRestClassifier(binary).fit(features, membership).predict_proba
 
 
 def predictions(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -100,8 +100,7 @@ def _check_writable(path: str) -> None:
     """Tries the nearest folder that exists, since permissions say nothing of read-only disks."""
     if files.is_local(path):
         whole = Path(path).absolute()
-        # Unlike `os.path`, this raises for a name that is too long.
-        nearest = next(place for place in (whole, *whole.parents) if place.exists())
+        nearest = next(filter(data_files.is_there, (whole, *whole.parents)))
         is_the_file = nearest == whole and whole.is_file()
         tempfile.TemporaryFile(dir=whole.parent if is_the_file else nearest).close()
 

@@ -30,7 +30,7 @@ def test_both_attacks_are_optimal_against_a_linear_model():
     victim = methods.Victim.logistic(lambda x: x, images, labels)
     flat = images.reshape(300, -1).astype(float)
     flat, scale = flat - flat.mean(axis=0), np.sqrt(flat.var(axis=0).mean())
-    linear = LogisticRegression(C=0.1).fit(flat / scale, labels)
+    linear = LogisticRegression(alpha=10).fit(flat / scale, labels)
     margins = np.where(labels == 7, 1, -1) * linear.decision_function(flat / scale)
     survives = margins > 0.03 * np.abs(linear.coef_).sum() / scale
     assert 0.3 < survives.mean() < 0.8

@@ -61,8 +61,9 @@ def test_scores_are_scikit_learns_on_the_saved_models_codes(run):
     (row,) = evaluate(
         "--protocol=mnist", "--classifier=logistic", "--logistic_hparams_override=C=9"
     )
-    logistic = OneVsRestClassifier(LogisticRegression(C=9, tol=0.001, solver="liblinear"))
-    assert row["accuracy"] == accuracy(logistic, False)
+    logistic = OneVsRestClassifier(LogisticRegression(alpha=1 / 9, tol=0.001, solver="liblinear"))
+    with pytest.warns(FutureWarning, match="liblinear"):
+        assert row["accuracy"] == accuracy(logistic, False)
 
     (path,) = run.glob("evaluation/*/mnist-latent-svm-confusion.csv")
     counts = np.loadtxt(path, delimiter=",", skiprows=1)[:, 1:]

@@ -154,6 +154,7 @@ def with_hub_at(port):
         "HF_ENDPOINT": f"http://127.0.0.1:{port}",
         "HF_HUB_CACHE": str(Path("hub").absolute()),
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_ETAG_TIMEOUT": "10",  # The default. An inherited one of weeks overflows the client.
         "SPARSECAPS_OFFLINE": "0",
         "no_proxy": "127.0.0.1",
     }

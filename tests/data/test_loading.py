@@ -266,3 +266,11 @@ def test_a_choice_that_cannot_be_followed_is_refused(tmp_path, said, cause):
     path = files.write_npz(tmp_path / "a.npz", *files.digits(6))
     with pytest.raises(data.DataError, match=cause):
         data.load(str(path), **said)
+
+
+@pytest.mark.parametrize("flag", ["dataset", "data_dir", "labels"])
+def test_a_path_that_cannot_be_looked_up_is_not_called_absent(tmp_path, flag):
+    np.save(tmp_path / "images.npy", files.noise(6, 5, 5))
+    flags = {"dataset": tmp_path / "images.npy", flag: str(tmp_path / ("x" * 300) / "set.csv")}
+    with pytest.raises(data.DataError, match="name too long"):
+        data.load(**flags)
