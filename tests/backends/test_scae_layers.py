@@ -259,7 +259,7 @@ def test_the_votes_and_the_likelihood_of_the_parts(similarity):
         features = own(
             layer.features, k, np.maximum(own(layer.first_hidden, k, summaries[0, k]), 0)
         )
-        hidden = np.maximum(own(layer.second_hidden, k, np.append(features, 1)), 0)
+        hidden = np.maximum(own(layer.second_hidden, k, np.append(features, [1])), 0)
         deltas = own(layer.deform, k, hidden).reshape(6, 4)
         pose, logits, scales = np.split(own(layer.describe, k, hidden), [6, 11])
         a, pose = expit(logits + noise[0, k]), matrix(pose, similarity)
