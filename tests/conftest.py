@@ -9,6 +9,8 @@ from experiments.cli import runtime
 # Tests run side by side, and small models gain nothing from threads.
 for name in ("TF_NUM_INTRAOP_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+# Threads that spin as they wait make t-SNE several times slower beside another test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 # A GPU that is asked for would otherwise round the factors of a product to 11 bits.
 os.environ.update(NVIDIA_TF32_OVERRIDE="0", JAX_DEFAULT_MATMUL_PRECISION="highest")

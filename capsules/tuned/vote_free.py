@@ -45,12 +45,13 @@ def _over_outputs(carried: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
 
 def _each_slice(function: Callable, tensors: list[tf.Tensor], dtypes: tuple) -> tuple:
     """Calls a function on slice k of every tensor, and stacks what it returns."""
-    return tf.map_fn(
-        lambda k: function(*(tensor[k] for tensor in tensors)),
-        tf.range(tensors[0].shape[0]),
-        fn_output_signature=dtypes,
-        parallel_iterations=4,
-    )
+
+    @tf.autograph.experimental.do_not_convert  # A gradient is traced with AutoGraph on.
+    def on_slice(k: tf.Tensor) -> tuple:
+        return function(*(tensor[k] for tensor in tensors))
+
+    indices = tf.range(tensors[0].shape[0])
+    return tf.map_fn(on_slice, indices, fn_output_signature=dtypes, parallel_iterations=4)
 
 
 def _routing_pass(u: tf.Tensor, w: tf.Tensor, v: tf.Tensor, leaky: bool) -> _Pair:

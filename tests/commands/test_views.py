@@ -17,7 +17,7 @@ import data
 from capsules.views.resnet_weights import FILE, REPOSITORY, REVISION
 from experiments.runs.logs import read_scalars
 from tests import sample_files as write
-from tests.processes import finish, start
+from tests.processes import finish, python, start
 from tests.running import assert_same_state, command, planned, refusal, without_its_end
 
 IMAGES, LABELS = write.digits(40, classes=2)
@@ -193,11 +193,14 @@ def test_the_stem_is_fetched_once_with_a_progress_bar(cached_resnet):
 
 
 def test_with_no_hub_one_line_says_what_to_do():
+    program = (  # The hub's client would wait 23 seconds between its tries.
+        "import runpy, time; time.sleep = lambda _: None; "
+        "runpy.run_module('experiments.train', run_name='__main__')"
+    )
     with socket.socket() as deaf:  # It is bound and does not listen, so it refuses.
         deaf.bind(("127.0.0.1", 0))
-        _, said = finish(
-            start("train", *BRIEF, env=with_hub_at(deaf.getsockname()[1]), cold=True), 1
-        )
+        env = with_hub_at(deaf.getsockname()[1])
+        _, said = finish(python("-c", program, *BRIEF, env=env, cold=True), 1)
     (line,) = (line for line in said.splitlines() if "huggingface" in line or "127.0.0.1" in line)
     assert line.startswith("error: ") and "--stem_dir" in line and "--preset=scratch" in line
 
